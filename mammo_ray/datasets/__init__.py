@@ -1,0 +1,1 @@
+"""The stored dataset, its audits, and one reader for each collection."""

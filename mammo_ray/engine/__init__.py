@@ -1,0 +1,1 @@
+"""All that imports Ray: start-up, data pipelines, the Train worker and the Tune scheduler."""

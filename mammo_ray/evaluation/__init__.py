@@ -1,0 +1,1 @@
+"""Metrics, intervals, comparisons and calibration: arrays in, numbers out."""

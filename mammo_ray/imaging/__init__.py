@@ -1,0 +1,1 @@
+"""Decoding, breast and lesion crops, cell segmentation and input preparation: arrays only."""

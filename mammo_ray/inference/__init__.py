@@ -1,0 +1,1 @@
+"""Saved models: load, score, explain, export."""

@@ -1,0 +1,329 @@
+"""The typed settings tree. Each field's docstring is its entry in the settings reference."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=60)]
+Unit = Literal["image", "roi", "cell"]
+Scheme = Literal["patient", "image", "copy"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class Input(Settings):
+    """How a stored picture becomes a network's input. Training and prediction share it."""
+
+    unit: Unit = "roi"
+    """What one sample is: a lesion (`roi`), a whole breast (`image`) or a `cell` patch."""
+    size: int = Field(224, ge=16, le=1024)
+    """Side of the square input, in pixels."""
+    context: float = Field(1.6, gt=0, le=3)
+    """Side of a lesion's window, as a multiple of the lesion's longer side."""
+    window_mm: float | None = Field(None, gt=0, le=64)
+    """A fixed side for the lesion's window in place of `context`. Needs pixel spacing."""
+    window_pixels: int | None = Field(None, ge=16, le=1024)
+    """Resample the window to this many pixels before resizing it to `size`."""
+    surround: float = Field(1.0, ge=1, le=2)
+    """Keep this multiple of a lesion's window, so that augmentation turns real tissue into view."""
+    clahe_clip: float | None = Field(None, gt=0)
+    """Clip limit of CLAHE; none leaves the contrast alone."""
+    clahe_tiles: int = Field(8, ge=1, le=32)
+    """CLAHE tiles along each side."""
+    normalise: Literal["imagenet", "sample"] = "imagenet"
+    """Scale by the backbone's own statistics, or give each sample mean 0 and deviation 1."""
+
+    @property
+    def prepared_size(self) -> int:
+        # Whole pixels on each side, so that the unaugmented view is an exact centre crop.
+        return self.size + 2 * round(self.size * (self.surround - 1) / 2)
+
+    @model_validator(mode="after")
+    def _windows_are_for_lesions(self) -> Self:
+        if self.unit != "roi" and (self.window_mm or self.window_pixels or self.surround != 1):
+            raise ValueError(f"window_mm, window_pixels and surround need unit: roi, not {self.unit}")
+        return self
+
+
+class Augment(Settings):
+    """Random changes to training samples, drawn from the seed, the epoch and the sample."""
+
+    rotation: float = Field(0, ge=0, le=180)
+    """Largest rotation either way, in degrees."""
+    shift: float = Field(0, ge=0, le=0.5)
+    """Largest shift along each axis, as a fraction of the side."""
+    zoom: float = Field(0, ge=0, lt=1)
+    """Each axis is scaled by a factor within 1 - zoom and 1 + zoom."""
+    keep_aspect: bool = False
+    """Zoom both axes by one factor."""
+    shear: float = Field(0, ge=0, le=45)
+    """Largest shear either way, in degrees."""
+    flip_horizontal: bool = False
+    """Mirror half of the samples left to right."""
+    flip_vertical: bool = False
+    """Mirror half of the samples top to bottom."""
+    intensity: float = Field(0, ge=0, lt=1)
+    """Largest change of gain and of offset, after normalisation."""
+
+
+class Network(Settings):
+    """A timm backbone, optional attention on its last map, and a head."""
+
+    backbone: str = "resnet18.tv_in1k"
+    """A timm model with its weight tag."""
+    pretrained: bool = True
+    """Start an arm's first stage from the tag's weights. False starts it from random ones."""
+    frozen: bool = False
+    """Train only the attention and the head."""
+    train_batch_norm: bool | None = None
+    """Update batch-norm statistics. By default they follow `frozen`."""
+    drop_path: float = Field(0, ge=0, lt=1)
+    """Stochastic depth."""
+    attention: Literal["none", "channel", "spatial", "both"] = "none"
+    """CBAM, or one half of it."""
+    attention_reduction: int = Field(16, ge=1)
+    """Narrowing of the channel attention's hidden layer."""
+    pooling: Literal["average", "flatten", "pyramid"] = "average"
+    """How the last map becomes a vector. `pyramid` is spatial pyramid pooling over 1, 2 and 4 cells."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """Dropout after pooling."""
+    dense: tuple[Annotated[int, Field(ge=1)], ...] = ()
+    """Widths of the hidden ReLU layers."""
+    output: Literal["softmax", "sigmoid"] = "softmax"
+    """One output for each class, or a single one for malignancy."""
+
+    @property
+    def updates_batch_norm(self) -> bool:
+        return not self.frozen if self.train_batch_norm is None else self.train_batch_norm
+
+    @property
+    def fixed_backbone(self) -> bool:
+        """Nothing in the backbone changes, so fits can share its forward pass."""
+        return self.frozen and not self.updates_batch_norm
+
+    @property
+    def needs_map(self) -> bool:
+        return self.attention != "none" or self.pooling != "average"
+
+    @model_validator(mode="after")
+    def _weights_are_pinned(self) -> Self:
+        if self.pretrained and "." not in self.backbone:
+            raise ValueError(f"backbone {self.backbone!r} needs its weight tag, as in resnet50.tv_in1k")
+        return self
+
+
+class Training(Settings):
+    """The optimiser, its schedule, and which epoch's weights are kept."""
+
+    epochs: int = Field(10, ge=0)
+    """Most epochs. With 0 and `start_from`, a saved model is only recalibrated."""
+    passes: int = Field(1, ge=1)
+    """Freshly augmented passes over the data in each epoch."""
+    batch_size: int = Field(32, ge=2)
+    """Samples in a step, summed over all workers."""
+    optimizer: Literal["adagrad", "adam", "adamw", "sgd"] = "adamw"
+    """Adagrad starts its accumulator at 0.1, as Keras does."""
+    learning_rate: float = Field(1e-4, gt=0)
+    """The peak rate."""
+    momentum: float = Field(0.96, ge=0, lt=1)
+    """For SGD."""
+    weight_decay: float = Field(0, ge=0)
+    """On weight matrices and kernels, not on biases and norms."""
+    l2: float = Field(0, ge=0)
+    """Penalty on the squared weights of the head's first dense layer."""
+    layer_decay: float = Field(1, gt=0, le=1)
+    """Each backbone layer learns at this multiple of the rate of the layer above."""
+    schedule: Literal["constant", "exponential", "cosine"] = "constant"
+    """How the rate falls."""
+    decay_rate: float = Field(0.96, gt=0, le=1)
+    """For `exponential`: the factor for each epoch."""
+    warmup: float = Field(0, ge=0, lt=1)
+    """Fraction of all steps over which the rate first rises."""
+    label_smoothing: float = Field(0, ge=0, lt=1)
+    """Share of each target spread evenly over the classes."""
+    keep: Literal["last", "best"] = "last"
+    """Keep the last epoch's weights, or those with the lowest validation loss."""
+    patience: int | None = Field(None, ge=1)
+    """Stop after this many epochs without a lower validation loss."""
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` trains in 16 bits where the device gains from it."""
+
+
+class Stage(Settings):
+    """A dataset, a preparation, a network and a recipe. It starts from the backbone of the stage before."""
+
+    name: Name = "mammograms"
+    """Shown in trial names and the report."""
+    data: Name = "mammograms"
+    """The name given with `--data`."""
+    input: Input = Input()
+    augment: Augment = Augment()
+    network: Network = Network()
+    training: Training = Training()
+    test_views: Literal[1, 2, 4, 8] = 1
+    """Flips and quarter turns averaged when scoring."""
+
+
+class Range(Settings):
+    """Values that a search may try: `choices`, or any number from `low` to `high`."""
+
+    choices: tuple[Any, ...] = ()
+    """The values to draw from."""
+    low: float | None = None
+    """The smallest value."""
+    high: float | None = None
+    """The largest value."""
+    log: bool = False
+    """Draw evenly in the logarithm."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.choices and self.low is None and self.high is None:
+            return self
+        if self.choices or self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("give either choices, or low and a larger high")
+        if self.log and self.low <= 0:
+            raise ValueError("a log range must start above 0")
+        return self
+
+
+class Search(Settings):
+    """Successive halving over the last stage's settings, within each fold, on its validation patients."""
+
+    space: dict[str, Range] = Field(min_length=1)
+    """Ranges by dotted stage key, such as `training.learning_rate`."""
+    trials: int = Field(8, ge=2, le=256)
+    """Candidates drawn. Each fold tries the same ones."""
+    reduction: int = Field(2, ge=2)
+    """One in this many candidates goes on at each cut."""
+
+
+class Leak(Settings):
+    """A deliberate fault, to measure what it does to an AUC. Such an arm is marked and yields no model."""
+
+    split_by: Scheme = "patient"
+    """What is kept on one side: the `patient`, only the `image`, or only each augmented `copy`."""
+    copies: int = Field(6, ge=1, le=72)
+    """Fixed augmented copies made of each sample before the split."""
+    shuffle_labels: bool = False
+    """Permute labels between patients first, which leaves nothing real to learn."""
+
+
+class Arm(Settings):
+    """A chain of stages. The last one is tested."""
+
+    stages: tuple[Stage, ...] = Field(min_length=1)
+    ensemble: tuple[dict[str, Any], ...] = ()
+    """Members whose log-odds are averaged, each given as dotted changes to the last stage."""
+    search: Search | None = None
+    leak: Leak | None = None
+
+
+class Split(Settings):
+    """How patients are divided. All arms share the folds."""
+
+    method: Literal["kfold", "column", "group"] = "kfold"
+    """Stratified folds; the manifest's `split` column; or one fold for each value of `group_by`."""
+    folds: int = Field(5, ge=2, le=100)
+    """Parts for `kfold`. Each is the test set of one fold."""
+    repeats: int | None = Field(None, ge=1)
+    """Use only this many of the parts as test sets: 5 of 10 gives five disjoint 81:9:10 repeats."""
+    validation: float = Field(0.1, gt=0, le=0.5)
+    """Share of the patients outside the test set that validate."""
+    group_by: str | None = None
+    """For `group`: a kept column such as `site`, or `dataset`."""
+    seed: int = Field(0, ge=0)
+    """Decides who falls in which part."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.method == "group") != (self.group_by is not None):
+            raise ValueError("method: group and group_by go together")
+        if self.repeats and self.repeats > self.folds:
+            raise ValueError(f"repeats ({self.repeats}) cannot exceed folds ({self.folds})")
+        return self
+
+
+class Evaluation(Settings):
+    """What is measured once the fits have ended. Changing it retrains nothing."""
+
+    comparisons: tuple[tuple[Name, Name], ...] = ()
+    """Pairs of arms, each tested as the first minus the second. Holm's correction covers these."""
+    threshold: Annotated[float, Field(gt=0, lt=1)] | Literal["youden", "sensitivity"] = "youden"
+    """A fixed cut, or a rule applied to validation patients."""
+    target_sensitivity: float = Field(0.9, gt=0, lt=1)
+    """For `threshold: sensitivity`."""
+    subgroups: tuple[str, ...] | None = None
+    """Columns to break results down by. By default, every column with 2 to 12 values."""
+    reference: str | None = None
+    """An ordered column, such as `birads`, to compare every arm with."""
+    resamples: int = Field(2000, ge=100, le=100_000)
+    """Bootstrap draws."""
+
+
+class Resources(Settings):
+    """Where and how wide the study runs. Changing it retrains nothing, except as said under `workers`."""
+
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` takes GPUs if the machine has them or the cluster can add them."""
+    workers: int = Field(1, ge=1)
+    """Workers for each fit. CPUs do not share batch-norm statistics, so there the count names the fit."""
+    threads: int | None = Field(None, ge=1)
+    """CPU threads for each worker. By default the cores are shared among up to four fits."""
+    fits_per_gpu: int = Field(1, ge=1, le=16)
+    """Fits that share one card."""
+    max_concurrent_fits: int | None = Field(None, ge=1)
+    """The cost control. By default, what the machines hold, and at most 4 on an autoscaling cluster."""
+    checkpoint_seconds: float = Field(60, ge=0)
+    """Save at the end of an epoch when this long has passed since the last save."""
+    retries: int = Field(3, ge=0)
+    """Restarts of a fit after a lost worker, a lost node or an error."""
+    wait_minutes: float = Field(30, gt=0)
+    """Give up when no machine has come, or a fit has made no step, for this long."""
+
+    @model_validator(mode="after")
+    def _cards_are_not_shared_within_a_fit(self) -> Self:
+        if self.workers > 1 and self.fits_per_gpu > 1:
+            raise ValueError("workers and fits_per_gpu cannot both exceed 1: NCCL needs a card for each worker")
+        return self
+
+
+class Study(Settings):
+    """Data, a split protocol and the arms to compare."""
+
+    name: Name = "study"
+    """The report's title."""
+    description: str = ""
+    """A sentence for the report."""
+    data: dict[Name, tuple[str, ...]] = {}
+    """Datasets by name, as `--data` gives them. Several under one name are mixed."""
+    arms: dict[Name, Arm] = Field(min_length=1)
+    split: Split = Split()
+    max_folds: int | None = Field(None, ge=1)
+    """Run only the first folds."""
+    seed: int = Field(0, ge=0)
+    """The first training seed."""
+    seeds: int = Field(1, ge=1, le=100)
+    """Repeat every fit with this many seeds, on the same folds."""
+    start_from: str | None = None
+    """A saved model whose weights replace the pretrained ones in each arm's first stage."""
+    evaluation: Evaluation = Evaluation()
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _arms_agree(self) -> Self:
+        for pair in self.evaluation.comparisons:
+            if pair[0] == pair[1] or not set(pair) <= set(self.arms):
+                raise ValueError(f"comparison {list(pair)} must name two of the arms: {', '.join(self.arms)}")
+        if len({arm.stages[-1].data for arm in self.arms.values()}) > 1:
+            raise ValueError("arms share their folds, so each arm's last stage must use the same data")
+        for name, arm in self.arms.items():
+            if arm.stages[-1].input.unit == "cell":
+                raise ValueError(f"arm {name} must end with a stage on mammograms, not on cells")
+            if any(stage.data == "external" for stage in arm.stages):
+                raise ValueError(f"arm {name} trains on `external`, which is only for testing")
+            if len({stage.name for stage in arm.stages}) < len(arm.stages):
+                raise ValueError(f"the stages of arm {name} need different names")
+        return self

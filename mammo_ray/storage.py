@@ -1,0 +1,214 @@
+"""The one place that turns a path or URI into a filesystem. All reading and writing goes through it."""
+
+import io
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
+
+import fsspec
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from mammo_ray.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow.fs
+
+_S3 = "s3://"
+# With botocore's backoff this outlasts an outage of a minute or two.
+_PATIENT_ATTEMPTS = 12
+
+
+def _s3(attempts: int) -> Any:
+    # Keys and the endpoint come from the standard AWS settings, so that none is pickled with the filesystem.
+    # Other machines write here too, which rules out cached listings.
+    retries = {"total_max_attempts": attempts, "mode": "standard"}
+    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs={"retries": retries})
+
+
+class Record(BaseModel):
+    """A JSON file that closes a dataset, fit, run or model. Subclasses raise `format` when it changes."""
+
+    format: int = 1
+
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    """A file or folder, local or in S3. Build one with `Location.of`; it means the same in every process."""
+
+    uri: str
+
+    @classmethod
+    def of(cls, place: "str | os.PathLike[str] | Location") -> Self:
+        text = str(place)
+        if text.startswith(_S3):
+            return cls(text.rstrip("/"))
+        if "://" in text:
+            raise UserError(f"{text}: only local paths and s3:// URIs are supported.")
+        return cls(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100  (links stay as the user named them)
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, relative: str) -> Self:
+        if relative.startswith(("/", _S3)):
+            return self.of(relative)
+        prefix = "" if self.is_local else _S3
+        return type(self)(prefix + os.path.normpath(f"{self.path}/{relative}"))
+
+    @property
+    def is_local(self) -> bool:
+        return not self.uri.startswith(_S3)
+
+    @property
+    def path(self) -> str:
+        """The path as its filesystem spells it: absolute, or `bucket/key`."""
+        return self.uri.removeprefix(_S3)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return self / ".."
+
+    @property
+    def fs(self) -> Any:
+        return fsspec.filesystem("file", auto_mkdir=True) if self.is_local else _s3(_PATIENT_ATTEMPTS)
+
+    def arrow_filesystem(self) -> "pyarrow.fs.FileSystem":
+        """The filesystem to give Ray and pyarrow, with `path`."""
+        from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
+
+        return LocalFileSystem() if self.is_local else PyFileSystem(FSSpecHandler(self.fs))
+
+    def require_reachable(self) -> None:
+        """Refuse a wrong endpoint, bucket or key at once, before the patient retries of real work."""
+        if self.is_local:
+            return
+        from botocore.exceptions import BotoCoreError
+
+        bucket, _, key = self.path.partition("/")
+        try:
+            _s3(attempts=1).call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        except (OSError, BotoCoreError) as error:
+            raise UserError(
+                f"Cannot reach {self}: {error}. Check the bucket's name, your AWS credentials "
+                "and, for a store other than AWS, AWS_ENDPOINT_URL."
+            ) from error
+
+    def exists(self) -> bool:
+        return self.fs.exists(self.path)
+
+    def is_dir(self) -> bool:
+        return self.fs.isdir(self.path)
+
+    def children(self) -> list[Self]:
+        """The files and folders directly inside, sorted; none where this is not a folder."""
+        try:
+            paths = self.fs.ls(self.path, detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(self._at(path) for path in paths if path.rstrip("/") != self.path)
+
+    def files(self) -> list[Self]:
+        """Every file below this folder, sorted."""
+        return sorted(self._at(path) for path in self.fs.find(self.path))
+
+    def open(self) -> IO[bytes]:
+        return self.fs.open(self.path, "rb")
+
+    def read_bytes(self) -> bytes:
+        return self.fs.cat_file(self.path)
+
+    def write_bytes(self, data: bytes) -> None:
+        """Write or replace. A reader sees the old content or the new, never a part."""
+        if self.is_local:
+            with self._staged(data) as staged:
+                staged.replace(self.path)
+        else:
+            self.fs.pipe_file(self.path, data)
+
+    def create(self, data: bytes) -> bool:
+        """Write only if nothing is here yet. Of several racing writers, exactly one gets True."""
+        try:
+            if self.is_local:
+                with self._staged(data) as staged:
+                    os.link(staged, self.path)
+            else:
+                self.fs.pipe_file(self.path, data, mode="create")
+        except OSError:
+            # S3 servers differ in how they refuse, and a retried request may be refused by its own success.
+            if not self.exists():
+                raise
+            return not self.is_local and self.read_bytes() == data
+        return True
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path, recursive=True)
+
+    @contextmanager
+    def as_local_file(self) -> Iterator[Path]:
+        """For libraries that read only from disk."""
+        if self.is_local:
+            yield Path(self.path)
+            return
+        with TemporaryDirectory() as folder:
+            copy = Path(folder, self.name)
+            copy.write_bytes(self.read_bytes())
+            yield copy
+
+    def read_table(self, **options: Any) -> "pd.DataFrame":
+        """A parquet file; `options` are those of `pandas.read_parquet`."""
+        import pandas as pd
+
+        return pd.read_parquet(io.BytesIO(self.read_bytes()), **options)
+
+    def read_record(self, kind: type[R]) -> R:
+        try:
+            fields = from_json(self.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{self} is not JSON ({error}). Restore it from a copy.") from error
+        found = fields.get("format") if isinstance(fields, dict) else None
+        known = kind.model_fields["format"].default
+        if isinstance(found, int) and found > known:
+            raise UserError(
+                f"{self} has format {found}, and this release reads up to {known}. Upgrade mammo-ray."
+            )
+        try:
+            return kind.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))
+            raise UserError(f"{self} is damaged or not mammo-ray's ({field}: {first['msg']}).") from error
+
+    def _at(self, path: str) -> Self:
+        return self.of(path if self.is_local else _S3 + path)
+
+    @contextmanager
+    def _staged(self, data: bytes) -> Iterator[Path]:
+        staged = Path(self.path).with_name(f".{uuid.uuid4().hex}.partial")
+        staged.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with staged.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield staged
+        finally:
+            staged.unlink(missing_ok=True)
+
+
+def record_bytes(record: BaseModel) -> bytes:
+    return record.model_dump_json(indent=1).encode()

@@ -1,0 +1,1 @@
+"""Presets, splits, the plan of fits and the run folder."""

@@ -1,0 +1,1 @@
+"""Augmentation, the step and the epoch loop: batches in, no Ray."""
