@@ -1,0 +1,95 @@
+"""What a cluster holds or can grow to, and whether its nodes see the same files."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ray
+from ray._private.state import state as cluster_state
+
+from mammo_ray.errors import UserError
+from mammo_ray.storage import Location
+
+_UNLIMITED_NODES = 1000
+_PROBE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Capacity:
+    machines: tuple[Machine, ...]
+    """Every node that is there or that the autoscaler may add."""
+    autoscaling: bool
+    embedded: bool
+    object_store_bytes: int
+
+    @property
+    def cpus(self) -> int:
+        return sum(machine.cpus for machine in self.machines)
+
+    @property
+    def gpus(self) -> int:
+        return sum(machine.gpus for machine in self.machines)
+
+
+def measure_capacity(embedded: bool) -> Capacity:
+    # An autoscaling cluster may have no workers yet, so its definition counts, not its present size.
+    config = cluster_state.get_cluster_config()
+    groups = config.node_group_configs if config else []
+    possible = [
+        group.resources
+        for group in groups
+        for _ in range(group.max_count if group.max_count >= 0 else _UNLIMITED_NODES)
+    ]
+    autoscaling = len(possible) > 1
+    resources = possible if autoscaling else [node["Resources"] for node in _live_nodes()]
+    return Capacity(
+        machines=tuple(Machine(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources),
+        autoscaling=autoscaling,
+        embedded=embedded,
+        object_store_bytes=int(ray.cluster_resources().get("object_store_memory", 0)),
+    )
+
+
+def require_shared(places: Sequence[Location], capacity: Capacity) -> None:
+    """Refuse a local path that some node does not see as the driver does."""
+    local = [place for place in places if place.is_local]
+    if not local or len(capacity.machines) == 1:
+        return
+    nodes = _live_nodes()
+    remedy = "Use an s3:// URI, or a filesystem that every node mounts at the same path."
+    if len(nodes) == 1:
+        raise UserError(f"{local[0]} is a local path, and this cluster has no worker yet to see it. {remedy}")
+    for place in local:
+        while not place.is_dir():
+            place = place.parent
+        marker = place / f".mammo-ray-probe-{uuid.uuid4().hex}"
+        # A folder that cannot be written to is compared by its listing alone.
+        try:
+            marker.write_bytes(b"")
+        except OSError:
+            marker = next(iter(place.children()), place)
+            seen = _seen_by(nodes, marker)
+        else:
+            try:
+                seen = _seen_by(nodes, marker)
+            finally:
+                marker.remove()
+        if not all(seen):
+            blind = nodes[seen.index(False)]["NodeManagerHostname"]
+            raise UserError(f"{place} is a local path that the node {blind} does not share. {remedy}")
+
+
+def _seen_by(nodes: list[dict], file: Location) -> list[bool]:
+    probe = ray.remote(num_cpus=0)(lambda: file.exists())
+    asked = [probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in nodes]
+    return ray.get(asked, timeout=_PROBE_SECONDS)
+
+
+def _live_nodes() -> list[dict]:
+    return [node for node in ray.nodes() if node["Alive"]]

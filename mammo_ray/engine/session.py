@@ -1,0 +1,170 @@
+"""Joining the user's cluster, or starting a private Ray on this machine.
+
+This module sets Ray's switches, so it must be imported before Ray is; `engine/__init__.py` sees to that.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest import mock
+
+import psutil
+
+from mammo_ray.storage import Location
+
+# `ray job submit` sets RAY_ADDRESS too.
+ON_CLUSTER = os.environ.get("RAY_ADDRESS", "local") != "local"
+
+_EVERYWHERE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    # The newer parquet reader starts a pool of actors on every pass.
+    "RAY_DATA_USE_DATASOURCE_V2": "0",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+    # Tune would otherwise count 0-CPU trials against the cluster's size and sleep between looks at them.
+    "TUNE_MAX_PENDING_TRIALS_PG": "64",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+_EMBEDDED = {
+    # Binds every Ray service to loopback.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+    "NCCL_SOCKET_IFNAME": socket.if_indextoname(1),
+}
+_WORKERS = {
+    # glibc otherwise returns each step's activations to the kernel and faults them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**32),
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+    "MALLOC_TOP_PAD_": str(2**26),
+}
+for _name, _value in (_EVERYWHERE | ({} if ON_CLUSTER else _EMBEDDED)).items():
+    os.environ.setdefault(_name, _value)
+
+import ray  # noqa: E402
+
+from mammo_ray.engine.capacity import Capacity, measure_capacity, require_shared  # noqa: E402
+from mammo_ray.errors import UserError  # noqa: E402
+
+_OBJECT_STORE_BYTES = 2 * 2**30
+_embedded = False
+
+
+@contextmanager
+def ray_session(
+    shared: Sequence[Location] = (), log: Location | None = None, dashboard: bool = False
+) -> Iterator[Capacity]:
+    """Ray, for the length of the block. Every node must see `shared`; Ray's own lines go to `log`."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.enter_context(_logging_to(log))
+            stack.enter_context(_joined() if ON_CLUSTER else _started(dashboard))
+        capacity = measure_capacity(embedded=_embedded)
+        require_shared(shared, capacity)
+        yield capacity
+
+
+@contextmanager
+def _joined() -> Iterator[None]:
+    # A job's own runtime environment already applies, and Ray refuses a second value for the same name.
+    own = {name: os.environ[name] for name in _EVERYWHERE} | _WORKERS
+    with mock.patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+        ray.init(runtime_env={"env_vars": own}, log_to_driver=False, configure_logging=False)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _started(dashboard: bool) -> Iterator[None]:
+    global _embedded
+    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise UserError(
+            "Ray was imported, or set to listen on the network, before mammo-ray could keep it on loopback. "
+            "Set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before Python starts, or call ray.init() yourself."
+        )
+    before = set(psutil.Process().children(recursive=True))
+    # Ray's socket paths must stay short, and spilled objects hold patient data, so this folder is removed.
+    with tempfile.TemporaryDirectory(prefix="mr", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+        # Without this file in HOME, Ray asks the cloud metadata addresses where it is running.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            with mock.patch.dict(os.environ, _WORKERS, HOME=scratch):
+                ray.init(
+                    address="local",
+                    include_dashboard=dashboard,
+                    object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
+                    # Only the workers that use a stored dataset need the real home, for ~/.aws.
+                    runtime_env={"env_vars": {"HOME": _REAL_HOME}},
+                    log_to_driver=False,
+                    configure_logging=False,
+                    _temp_dir=scratch,
+                )
+            _embedded = True
+            with _terminate_as_interrupt():
+                yield
+        finally:
+            _embedded = False
+            started = set(psutil.Process().children(recursive=True)) - before
+            try:
+                ray.shutdown()
+            finally:
+                _end(started)
+
+
+_REAL_HOME = str(Path.home())
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    """Ray's workers notice their raylet's end only after a while; a user who pressed Ctrl-C should not wait."""
+    for process in processes:
+        with suppress(psutil.Error):
+            if "ray" in " ".join(process.cmdline()):
+                process.kill()
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _logging_to(log: Location | None) -> Iterator[None]:
+    import ray.data  # Each library installs its own terminal handler on import.
+
+    names = [name for name in logging.root.manager.loggerDict if name.split(".")[0] == "ray"]
+    loggers = [logger for name in names if (logger := logging.getLogger(name)).handlers or name == "ray"]
+    with tempfile.NamedTemporaryFile("w+") as file, ExitStack() as restore:
+        handler = logging.StreamHandler(file)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        for logger in loggers:
+            restore.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
+        ray.data.DataContext.get_current().print_on_execution_start = False
+        try:
+            yield
+        finally:
+            if log:
+                with suppress(OSError):
+                    log.write_bytes(Path(file.name).read_bytes())
