@@ -1,0 +1,70 @@
+"""Figures and verdicts in words, the same on the page and in the terminal."""
+
+from typing import Any
+
+from mammo_ray.evaluation.metrics import MIN_CASES
+
+NO_FIGURE = "n/a"
+METRIC_NAMES = {
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "average_precision": "Average precision",
+    "brier": "Brier score",
+    "calibration_error": "Calibration error",
+    "specificity_at_90": "Specificity at 90% sensitivity",
+    "specificity_at_95": "Specificity at 95% sensitivity",
+}
+VERDICTS = {
+    "higher": "higher",
+    "lower": "lower",
+    "no_evidence": "no evidence of a difference",
+    "not_after_correction": "no evidence of a difference after Holm's correction",
+    "neither_beats_chance": "neither beats chance, so this says nothing",
+    "too_few_patients": f"fewer than {MIN_CASES} patients in a class, so this says nothing",
+    "unavailable": "could not be compared",
+}
+SPLIT_NAMES = {"patient": "patient", "image": "image", "copy": "augmented copy"}
+
+
+def decimal(value: float | None, signed: bool = False) -> str:
+    return NO_FIGURE if value is None else format(value, "+z.3f" if signed else "z.3f")
+
+
+def span(figure: dict[str, Any], signed: bool = False) -> str:
+    if figure["low"] is None:
+        return NO_FIGURE
+    return f"{decimal(figure['low'], signed)} to {decimal(figure['high'], signed)}"
+
+
+def with_interval(figure: dict[str, Any], signed: bool = False, label: str = "") -> str:
+    if figure["low"] is None:
+        return decimal(figure["mean"], signed)
+    return f"{decimal(figure['mean'], signed)} ({label}{span(figure, signed)})"
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return NO_FIGURE
+    return "<0.0001" if p < 0.0001 else f"{p:#.3g}" if p < 0.1 else f"{p:.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def arm_label(name: str, results: dict[str, Any]) -> str:
+    """An arm's name, with its deliberate faults beside it wherever it appears."""
+    leak = results["arms"].get(name, {}).get("leak") or {}
+    marks = [mark for key, mark in (("leaks", "leaks"), ("shuffled_labels", "shuffled")) if leak.get(key)]
+    return f"{name} [{', '.join(marks)}]" if marks else name
+
+
+def comparison_label(comparison: dict[str, Any], results: dict[str, Any]) -> str:
+    return f"{arm_label(comparison['first'], results)} vs {arm_label(comparison['second'], results)}"
