@@ -44,6 +44,8 @@ class Input(Settings):
     def _windows_are_for_lesions(self) -> Self:
         if self.unit != "roi" and (self.window_mm or self.window_pixels or self.surround != 1):
             raise ValueError(f"window_mm, window_pixels and surround need unit: roi, not {self.unit}")
+        if (self.window_mm * self.surround > 64) if self.window_mm else (self.context * self.surround > 4):
+            raise ValueError("with its surround, a window may span at most 4 times the lesion, or 64 mm")
         return self
 
 
@@ -276,6 +278,10 @@ class Resources(Settings):
     """Fits that share one card."""
     max_concurrent_fits: int | None = Field(None, ge=1)
     """The cost control. By default, what the machines hold, and at most 4 on an autoscaling cluster."""
+    compile: bool = False
+    """Compile the backbone, with CUDA graphs on a GPU. It costs a minute or more for each fit."""
+    dashboard: bool = False
+    """Start Ray's dashboard for a run on this machine, on loopback and behind a token."""
     checkpoint_seconds: float = Field(60, ge=0)
     """Save at the end of an epoch when this long has passed since the last save."""
     retries: int = Field(3, ge=0)

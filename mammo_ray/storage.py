@@ -154,6 +154,16 @@ class Location:
             return not self.is_local and self.read_bytes() == data
         return True
 
+    def copy_to(self, target: "Location") -> None:
+        """Files here are replaced, never edited, so on one disk a second name serves as the copy."""
+        if self.is_local and target.is_local:
+            Path(target.parent.path).mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):
+                return os.link(self.path, target.path)
+        elif not self.is_local and not target.is_local:
+            return self.fs.cp_file(self.path, target.path)
+        return target.write_bytes(self.read_bytes())
+
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             self.fs.rm(self.path, recursive=True)

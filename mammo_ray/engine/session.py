@@ -52,7 +52,9 @@ _WORKERS = {
     "MALLOC_TRIM_THRESHOLD_": str(2**32),
     "MALLOC_TOP_PAD_": str(2**26),
 }
-for _name, _value in (_EVERYWHERE | ({} if ON_CLUSTER else _EMBEDDED)).items():
+# In a Ray worker, or after the user's own `ray.init`, the choice has been made.
+_CONNECTED = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+for _name, _value in (_EVERYWHERE | ({} if ON_CLUSTER or _CONNECTED else _EMBEDDED)).items():
     os.environ.setdefault(_name, _value)
 
 import ray  # noqa: E402
@@ -76,6 +78,11 @@ def ray_session(
         capacity = measure_capacity(embedded=_embedded)
         require_shared(shared, capacity)
         yield capacity
+
+
+def dashboard_notice() -> str:
+    url = ray._private.worker.get_dashboard_url()
+    return f"Ray's dashboard: http://{url} (token {os.environ['RAY_AUTH_TOKEN']})"
 
 
 @contextmanager

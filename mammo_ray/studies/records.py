@@ -1,26 +1,12 @@
 """What a run stores about its fits and itself, beside its tables."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
 from mammo_ray.settings import Scheme, Unit
 from mammo_ray.storage import Record
-
-Outcome = Literal["trained", "constant", "diverged"]
-
-
-class Epoch(BaseModel):
-    epoch: int
-    """Counts from 1."""
-    train_loss: float | None
-    train_accuracy: float | None
-    validation_loss: float | None
-    validation_accuracy: float | None
-    validation_auc: float | None
-    seconds: float
-    images_per_second: float
-    data_wait_seconds: float
+from mammo_ray.training.history import Epoch, Outcome
 
 
 class FitRecord(Record):

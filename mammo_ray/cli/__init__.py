@@ -1,0 +1,26 @@
+"""The command line. It parses and prints; each command imports its workflow only when it runs."""
+
+import sys
+
+import typer
+
+from mammo_ray.cli import data, models, reporting, studies
+from mammo_ray.errors import IncompleteRunError, UserError
+
+app = typer.Typer(
+    help="Train benign/malignant breast-mass classifiers on Ray. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (studies.demo, data.ingest, data.inspect, studies.run, reporting.report, models.predict, models.export):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="mammo-ray")
+    except (UserError, IncompleteRunError) as error:
+        print(f"mammo-ray: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)

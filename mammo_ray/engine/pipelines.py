@@ -1,0 +1,43 @@
+"""Ray Data pipelines from stored shards to prepared inputs."""
+
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from mammo_ray.engine.capacity import Capacity
+from mammo_ray.studies.inputs import Source, prepare_shard
+
+_KEPT_SHARE_OF_OBJECT_STORE = 0.4
+_MOST_TASKS = 8
+
+
+def prepared_datasets(pictures: Mapping[Source, int], capacity: Capacity) -> dict[Source, ray.data.Dataset]:
+    """Prepared once where the given number of pictures fits in the object store, else streamed to each trial."""
+    room = _KEPT_SHARE_OF_OBJECT_STORE * capacity.object_store_bytes
+    datasets = {}
+    for source, count in pictures.items():
+        needed = 2 * count * source.settings.prepared_size**2
+        if needed <= room:
+            room -= needed
+            # On the driver's node, which is not pre-empted and does not hold back scaling down.
+            here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+            datasets[source] = _pipeline(source, capacity, label_selector=here).materialize()
+        else:
+            datasets[source] = _pipeline(source, capacity)
+    return datasets
+
+
+def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.data.Dataset:
+    def read(batch: pa.Table) -> Iterator[pa.Table]:
+        for index in batch["id"].to_pylist():
+            yield from prepare_shard(*source.shards[index], source.settings)
+
+    count = len(source.shards)
+    shards = ray.data.from_arrow([pa.table({"id": [index]}) for index in range(count)])
+    # These tasks reserve no CPU, so they cannot wait for the very workers that are waiting for them.
+    tasks = ray.data.TaskPoolStrategy(size=min(max(capacity.cpus, 2), _MOST_TASKS))
+    return shards.map_batches(
+        read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=tasks, **placement  # type: ignore[arg-type]
+    )

@@ -1,0 +1,71 @@
+"""The function that each Tune trial runs: one TorchTrainer."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ray.data
+import ray.train
+import ray.tune
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.tune.integration.ray_train import TuneReportCallback
+
+from mammo_ray.engine.placement import Placement
+from mammo_ray.engine.rendezvous import LocalTorchConfig
+from mammo_ray.settings import Resources
+from mammo_ray.storage import Location
+from mammo_ray.studies.agenda import Trial
+from mammo_ray.studies.fit_store import FitStore
+from mammo_ray.studies.plan import Fit
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What every trial of a launch is given."""
+
+    fits: Mapping[str, Fit]
+    datasets: Mapping[str, ray.data.Dataset]
+    """Both by `Fit.key`."""
+    store: FitStore
+    resources: Resources
+    placement: Placement
+    embedded: bool
+    logs: Location
+    board: Any
+
+
+def as_config(trial: Trial) -> dict[str, Any]:
+    return {"label": trial.label, "fits": ",".join(fit.key for fit in trial.fits), "until": trial.until or 0}
+
+
+def run_trial(config: dict[str, Any], shared: Shared) -> None:
+    from mammo_ray.engine.worker import DATASET, Assignment
+
+    trial = Trial(tuple(shared.fits[key] for key in config["fits"].split(",")), config["until"] or None)
+    resources, placement = shared.resources, shared.placement
+    trainer = TorchTrainer(
+        Assignment(trial, shared.store, resources, placement.threads, shared.board).work,
+        torch_config=LocalTorchConfig() if shared.embedded or resources.workers == 1 else TorchConfig(),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=resources.workers, use_gpu=placement.gpu, resources_per_worker=placement.per_worker
+        ),
+        run_config=ray.train.RunConfig(
+            # Never reused: Train would resume by name, without noticing changed settings or a second launch.
+            name=f"{trial.label}-{uuid.uuid4().hex[:4]}",
+            storage_path=(shared.logs / "train").path,
+            storage_filesystem=shared.logs.arrow_filesystem(),
+            failure_config=ray.train.FailureConfig(
+                max_failures=resources.retries, controller_failure_limit=resources.retries
+            ),
+            callbacks=[TuneReportCallback()],
+        ),
+        datasets={DATASET: shared.datasets[trial.fits[0].key]},
+        # Train's own split drops rows and depends on timing. Workers take their shares by seed and epoch.
+        dataset_config=ray.train.DataConfig(datasets_to_split=[]),
+    )
+    try:
+        trainer.fit()
+    except ray.train.TrainingFailedError as error:
+        # Train has used up the retries. Raising would have Tune spend its own, which are for a lost trial.
+        ray.tune.report({"failure": str(error)})

@@ -1,0 +1,74 @@
+"""Grad-CAM and CBAM's spatial attention, drawn over what the network saw."""
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from mammo_ray.imaging.picture import Picture
+from mammo_ray.imaging.preparation import centre_square, prepare, window_side
+from mammo_ray.inference.model import Model
+from mammo_ray.networks.attention import SpatialAttention
+from mammo_ray.networks.classifier import Classifier, log_odds, scoring_view
+from mammo_ray.settings import Input
+
+SIDE = 256
+
+
+def saliency(model: Model, picture: Picture) -> dict[str, np.ndarray]:
+    """Maps in 0..1 of side `SIDE` over the first network's window, averaged over all the model's networks."""
+    shown = model.network.inputs[0]
+    maps: dict[str, list[np.ndarray]] = {}
+    for net in (net for fold in model.network.folds for net in fold):
+        source = net.backbone.source
+        scale = window_side(picture, shown) / window_side(picture, source) if shown.unit == "roi" else 1
+        for name, coarse in _maps(net, model.prepared([picture], source)).items():
+            fine = cv2.resize(coarse.cpu().numpy(), (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
+            maps.setdefault(name, []).append(centre_square(fine, SIDE * scale, SIDE))
+    return {name: np.mean(each, axis=0).clip(0, 1) for name, each in maps.items()}
+
+
+def picture_png(picture: Picture, settings: Input) -> bytes:
+    return _png(_shown(picture, settings))
+
+
+def explanation_png(model: Model, picture: Picture, with_picture: bool = True) -> bytes:
+    """Side by side and titled: the picture, then each map over it."""
+    grey = cv2.cvtColor(_shown(picture, model.network.inputs[0]), cv2.COLOR_GRAY2BGR)
+    panels = [grey] if with_picture else []
+    for name, values in saliency(model, picture).items():
+        colours = cv2.applyColorMap((255 * values).astype(np.uint8), cv2.COLORMAP_INFERNO)
+        opacity = 0.6 * np.sqrt(values)[..., None]
+        panel = (grey * (1 - opacity) + colours * opacity).astype(np.uint8)
+        panel[:20] //= 3
+        cv2.putText(panel, name, (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (255, 255, 255), 1, cv2.LINE_AA)
+        panels.append(panel)
+    return _png(np.hstack(panels))
+
+
+def _maps(net: Classifier, grey: Tensor) -> dict[str, Tensor]:
+    backbone = net.backbone
+    with torch.no_grad():
+        features = backbone.features(scoring_view(backbone, grey, 0))
+    with torch.enable_grad():
+        into_head = backbone.for_head(features.requires_grad_())
+        (gradient,) = torch.autograd.grad(log_odds(net.head(into_head)).sum(), features)
+    weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
+    evidence = (weights * backbone.as_map(features.detach())).sum(1)[0].relu()
+    maps = {"Grad-CAM: malignancy": evidence / evidence.max().clamp_min(1e-12)}
+    attended = into_head.detach()
+    for gate in net.head.attention:
+        if isinstance(gate, SpatialAttention):
+            maps["Spatial attention"] = gate.weights(attended)[0, 0]
+        attended = gate(attended)
+    return maps
+
+
+def _shown(picture: Picture, settings: Input) -> np.ndarray:
+    pixels = prepare(picture, settings.model_copy(update={"size": SIDE, "surround": 1}))
+    low, high = np.percentile(pixels, (0.5, 99.5))
+    return (255 * ((pixels - low) / max(high - low, 1)).clip(0, 1)).astype(np.uint8)
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    return cv2.imencode(".png", pixels)[1].tobytes()

@@ -1,0 +1,80 @@
+"""From an arm's scored folds to the files of its model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from mammo_ray import __version__
+from mammo_ray.inference.card import model_card
+from mammo_ray.inference.provenance import Domain, Seen, seen_by_dataset
+from mammo_ray.inference.record import MODEL_RECORD, ModelRecord, SavedFold, SavedNetwork
+from mammo_ray.storage import Location, record_bytes
+from mammo_ray.studies.cohort import Cohort
+from mammo_ray.studies.fit_store import FitStore, Part
+from mammo_ray.studies.plan import Fit
+from mammo_ray.studies.predictions import ScoredFold
+
+_PARTS: tuple[Part, ...] = ("backbone", "head")
+
+
+@dataclass(frozen=True)
+class Packager:
+    cohort: Cohort
+    store: FitStore
+    results: Mapping[str, Any]
+    ancestor: ModelRecord | None
+    """The model that the study started from."""
+
+    def files(self, folds: Sequence[ScoredFold]) -> dict[str, bytes | Location]:
+        """By their names within the model's folder."""
+        files = self._described(self.record(folds, nested=True))
+        for fold in folds:
+            own = self._described(self.record([fold])) | self.weights(fold)
+            files |= {f"fold-{fold.fold}/{name}": content for name, content in own.items()}
+        return files
+
+    def weights(self, fold: ScoredFold) -> dict[str, Location]:
+        return {self._file(fit, part): self.store.weights(fit, part) for fit in fold.fits for part in _PARTS}
+
+    def record(self, folds: Sequence[ScoredFold], nested: bool = False) -> ModelRecord:
+        chains = [each for fold in folds for fit in fold.fits for each in (*fit.ancestors, fit)]
+        rows = pd.concat([fit.partition.learning for fit in chains if fit.stage.input.unit != "cell"])
+        cards = [self.cohort.datasets[name].card for name in rows["dataset"].unique()]
+        earlier = [self.ancestor] if self.ancestor else []
+        figures = self.results["arms"][folds[0].arm]
+        return ModelRecord(
+            version=__version__,
+            study=self.cohort.study.name,
+            arm=folds[0].arm,
+            unit=folds[0].fits[0].stage.input.unit,
+            folds=[self._saved(fold, f"fold-{fold.fold}/" if nested else "") for fold in folds],
+            threshold=fmean(fold.threshold for fold in folds),
+            lesion_threshold=fmean(fold.lesion_threshold for fold in folds),
+            trained_on=self._seen(rows, "train") + [seen for each in earlier for seen in each.trained_on],
+            validated_on=self._seen(rows, "validation") + [seen for each in earlier for seen in each.validated_on],
+            domain=Domain.of(rows, [each.domain for each in earlier]),
+            phantom=any(card.phantom for card in cards),
+            label_from=sorted({column for card in cards for column in card.label_from}),
+            metrics={name: value for name, value in figures.items() if isinstance(value, dict) and "mean" in value},
+        )
+
+    def _described(self, record: ModelRecord) -> dict[str, bytes | Location]:
+        return {MODEL_RECORD: record_bytes(record), "model-card.md": model_card(record, self.cohort).encode()}
+
+    def _seen(self, rows: pd.DataFrame, role: str) -> list[Seen]:
+        sources = {name: data.card.source for name, data in self.cohort.datasets.items()}
+        return seen_by_dataset(rows[rows["role"] == role].drop_duplicates("picture"), sources)
+
+    def _saved(self, fold: ScoredFold, prefix: str) -> SavedFold:
+        networks = [
+            SavedNetwork(fit=fit.name, stage=fit.stage, **{part: prefix + self._file(fit, part) for part in _PARTS})
+            for fit in fold.fits
+        ]
+        return SavedFold(fold=fold.fold, networks=networks, calibration=fold.calibration)
+
+    def _file(self, fit: Fit, part: Part) -> str:
+        attempt = self.store.weights(fit, part).parent.name
+        return f"{fit.name}-{attempt}-{part}.safetensors"

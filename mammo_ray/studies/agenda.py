@@ -1,0 +1,102 @@
+"""What can be trained next, worked out from the stored records alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mammo_ray.studies.fit_store import FitStore
+from mammo_ray.studies.plan import Fit, Member, Plan
+from mammo_ray.studies.records import FitRecord
+
+# Each head with its optimiser can take 400 MB.
+_MOST_FITS_IN_A_TRIAL = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One fit, or several that share their batches and a fixed backbone."""
+
+    fits: tuple[Fit, ...]
+    until: int | None = None
+    """A search's next cut. Such a trial is given no test samples."""
+
+    @property
+    def label(self) -> str:
+        arms = "+".join(dict.fromkeys(fit.arm for fit in self.fits))
+        return f"{arms}-{self.fits[0].place}" + (f"-to{self.until}" if self.until else "")
+
+
+class Agenda:
+    def __init__(self, plan: Plan, store: FitStore) -> None:
+        self.plan, self.store = plan, store
+        self._records: dict[str, FitRecord] = {}
+        self._done: set[str] = set()
+
+    def record(self, fit: Fit) -> FitRecord | None:
+        if fit.name not in self._records and (record := self.store.record(fit)):
+            self._records[fit.name] = record
+        return self._records.get(fit.name)
+
+    def diverged(self, fit: Fit) -> bool:
+        """Itself or a stage before it."""
+        records = (self.record(each) for each in (*fit.ancestors, fit))
+        return any(record and record.outcome == "diverged" for record in records)
+
+    def done(self, fit: Fit) -> bool:
+        if fit.key not in self._done and (self.diverged(fit) or (self.record(fit) and self.store.has_scores(fit))):
+            self._done.add(fit.key)
+        return fit.key in self._done
+
+    def standing(self, member: Member) -> tuple[list[Fit], int | None]:
+        """The candidates still in a member's search, and the cut that they have yet to reach."""
+        fits = list(member.candidates)
+        for epoch, keep in member.cuts:
+            cuts = [self.store.cut(fit, epoch) for fit in fits]
+            if not all(cuts):
+                return fits, epoch
+            aucs = {fit.name: cut.validation_auc or 0 for fit, cut in zip(fits, cuts, strict=True) if cut}
+            fits = sorted(fits, key=lambda fit: -aucs[fit.name])[:keep]
+        return fits, None
+
+    def settled(self, member: Member) -> bool:
+        """Nothing is left to run for it."""
+        return not self._next(member)[0]
+
+    def ready(self, busy: Iterable[str] = ()) -> list[Trial]:
+        """Trials whose parents have ended, leaving out the fits named in `busy`. Parents come first."""
+        taken = set(busy)
+        groups: dict[Any, list[Fit]] = {}
+        for member in sorted(self.plan.members, key=lambda member: -len(member.candidates[0].ancestors)):
+            fits, until = self._next(member)
+            for fit in fits:
+                if fit.name not in taken:
+                    taken.add(fit.name)
+                    groups.setdefault((sharing_key(fit), until), []).append(fit)
+        return [
+            Trial(tuple(fits[start : start + _MOST_FITS_IN_A_TRIAL]), until)
+            for (_, until), fits in groups.items()
+            for start in range(0, len(fits), _MOST_FITS_IN_A_TRIAL)
+        ]
+
+    def _next(self, member: Member) -> tuple[list[Fit], int | None]:
+        for ancestor in member.candidates[0].ancestors:
+            if not self.done(ancestor):
+                return [ancestor], None
+            if self.diverged(ancestor):
+                return [], None
+        fits, until = self.standing(member)
+        if until:
+            return [fit for fit in fits if self.store.cut(fit, until) is None], until
+        return [fit for fit in fits if not self.done(fit)], None
+
+
+def sharing_key(fit: Fit) -> Any:
+    """Equal for fits that would compute the same features from the same batches."""
+    stage, network = fit.stage, fit.stage.network
+    if not network.fixed_backbone:
+        return fit.name
+    return (
+        (fit.partition.learning_digest, fit.scores_name, fit.seed, fit.parent and fit.parent.name, fit.origin),
+        (stage.input, stage.augment, network.backbone, network.needs_map),
+        (stage.training.batch_size, stage.training.passes, stage.training.precision),
+    )

@@ -1,0 +1,228 @@
+"""A study's datasets, opened, audited together and divided."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mammo_ray.datasets.audits import join_samples
+from mammo_ray.datasets.store import StoredDataset, open_dataset
+from mammo_ray.errors import UserError
+from mammo_ray.settings import Leak, Scheme, Stage, Study, Unit
+from mammo_ray.studies import splits
+from mammo_ray.studies.naming import digest, stable_numbers
+
+EXTERNAL = "external"
+_LEARNING = ("train", "validation")
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The samples of one stage in one fold, one row for each input, each with its role."""
+
+    rows: pd.DataFrame
+    """`picture` names the stored pixels, and `key` is what augmentation is drawn from."""
+    classes: int
+    fixed_copies: bool = False
+
+    @cached_property
+    def learning(self) -> pd.DataFrame:
+        return self.rows[self.rows["role"].isin(_LEARNING)]
+
+    @cached_property
+    def scored(self) -> pd.DataFrame:
+        return self.rows[self.rows["role"] != "train"]
+
+    @cached_property
+    def learning_digest(self) -> str:
+        return digest(self.learning[["picture", "key", "label", "role"]].to_numpy().tolist(), self.fixed_copies)
+
+    @cached_property
+    def scored_digest(self) -> str:
+        return digest(self.scored["picture"].tolist(), self.scored["key"].tolist())
+
+
+def picture_name(fingerprint: str | pd.Series, picture_id: str | pd.Series) -> str | pd.Series:
+    return fingerprint + "/" + picture_id
+
+
+class Cohort:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.tested = next(iter(study.arms.values())).stages[-1].data
+        self.datasets, self.given_as = _open_datasets(study)
+        mammograms = {name: data for name, data in self.datasets.items() if data.card.kind == "mammograms"}
+        joined, self.notes = join_samples(mammograms)
+        self._samples = {
+            given: self._tagged(joined[joined["dataset"].map(self.given_as) == given])
+            for given in {self.given_as[name] for name in mammograms}
+        }
+        self._require_separate_patients()
+        self._partitions: dict[tuple, Partition] = {}
+        self._folds: dict[Scheme, list[pd.DataFrame]] = {}
+        self.fold_count = len(self._divided("patient"))
+        if study.split.method == "group":
+            values = splits.group_values(self._samples[self.tested], str(study.split.group_by))
+            self.notes.append(f"Folds test, in order, on {study.split.group_by} {', '.join(values)}.")
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """Of the tested and the external datasets."""
+        return pd.concat([self._samples[name] for name in (self.tested, EXTERNAL) if name in self._samples])
+
+    @property
+    def label_from(self) -> list[str]:
+        """Columns from which some dataset's labels were made."""
+        return [column for data in self.datasets.values() for column in data.card.label_from]
+
+    def splits(self) -> pd.DataFrame:
+        tables = [
+            rows.assign(scheme=scheme, fold=fold)
+            for scheme, folds in self._folds.items()
+            for fold, rows in enumerate(folds)
+        ]
+        table = pd.concat(tables, ignore_index=True)
+        if "copy" in table:
+            table["sample_id"] += table["copy"].map(lambda copy: "" if pd.isna(copy) else f"#{copy:.0f}")
+        return table[["scheme", "fold", "role", "dataset", "sample_id", "patient_id", "patient"]]
+
+    def partition(self, stage: Stage, fold: int, leak: Leak | None) -> Partition:
+        """A stage on other data than the tested gets the same partition in every fold."""
+        unit = stage.input.unit
+        kinds = {self.datasets[name].card.kind for name, given in self.given_as.items() if given == stage.data}
+        if kinds != {needed := "cells" if unit == "cell" else "mammograms"}:
+            raise UserError(f"Stage {stage.name} needs {needed}, but --data {stage.data} holds something else.")
+        key = (stage.data, unit, fold, leak) if stage.data == self.tested else (stage.data, unit)
+        if key not in self._partitions:
+            self._partitions[key] = (
+                self._cells(stage.data) if unit == "cell" else self._mammograms(stage.data, unit, fold, leak)
+            )
+        partition = self._partitions[key]
+        if stage.input.window_mm and (unknown := partition.rows["spacing_mm"].isna().sum()):
+            raise UserError(
+                f"Stage {stage.name} cuts {stage.input.window_mm} mm windows, but {unknown} lesions have no "
+                "pixel spacing. Ingest with spacing_x_mm and spacing_y_mm, or --set input.window_mm=null."
+            )
+        return partition
+
+    def _tagged(self, samples: pd.DataFrame) -> pd.DataFrame:
+        fingerprints = {name: data.card.fingerprint for name, data in self.datasets.items()}
+        return samples.assign(fingerprint=samples["dataset"].map(fingerprints))
+
+    def _require_separate_patients(self) -> None:
+        names = pd.concat([rows[["patient"]].assign(given=given) for given, rows in self._samples.items()])
+        given = names.groupby("patient")["given"].unique()
+        shared = given[given.map(len) > 1]
+        if len(shared):
+            raise UserError(
+                f"{len(shared)} patients (such as {shared.index[0]}) are in both "
+                f"{' and '.join(sorted(shared.iloc[0]))}, so they would be trained and tested on. Remove them "
+                "from one, or ingest each dataset with its own --source if the ids only look alike."
+            )
+
+    def _divided(self, scheme: Scheme) -> list[pd.DataFrame]:
+        if scheme not in self._folds:
+            samples = self._samples[self.tested]
+            if scheme != "patient" and self.study.split.method != "kfold":
+                raise UserError(f"Splitting by {scheme} needs split.method: kfold.")
+            samples = samples.assign(image=picture_name(samples["fingerprint"], samples["image_id"]))
+            if scheme == "copy":
+                samples = _copied(samples, max(arm.leak.copies for arm in self.study.arms.values() if arm.leak))
+                samples["image"] += "#" + samples["copy"].astype(str)
+            folds = splits.split_folds(samples, self.study.split, "patient" if scheme == "patient" else "image")
+            external = self._samples.get(EXTERNAL, samples[:0]).assign(role=EXTERNAL)
+            self._folds[scheme] = [
+                pd.concat([samples.loc[roles.index].assign(role=roles), external], ignore_index=True)
+                for roles in folds[: self.study.max_folds]
+            ]
+        return self._folds[scheme]
+
+    def _mammograms(self, data: str, unit: Unit, fold: int, leak: Leak | None) -> Partition:
+        if data == self.tested:
+            rows = self._divided(leak.split_by if leak else "patient")[fold]
+            needed = (*_LEARNING, "test") if self.study.split.method == "kfold" else _LEARNING
+        else:
+            rows, leak, needed = self._samples[data], None, _LEARNING
+            rows = rows.assign(role=splits.hold_out_validation(rows, self.study.split))
+        if leak:
+            rows = self._leaky(rows[rows["role"] != EXTERNAL], leak)
+        if unit == "roi":
+            rows = rows[rows["has_lesion"]]
+            if rows.empty:
+                raise UserError(f"--data {data} has no lesion boxes, centres or masks. Add them, or use mstl.")
+        rows = rows.assign(picture=picture_name(rows["fingerprint"], rows[picture_column(unit)]))
+        rows = rows.assign(input=rows["picture"] + ("#" + rows["copy"].astype(str) if leak else ""))
+        # An image is malignant if any of its lesions is, and that lesion then stands for it.
+        rows = rows.sort_values(["input", "label", "sample_id"], ascending=[True, False, True])
+        rows = rows.drop_duplicates("input")
+        if leak:
+            rows["sample_id"] += "#" + rows["copy"].astype(str)
+        splits.require_both_classes(rows, needed, f"fold {fold} of {data}")
+        return Partition(_keyed(rows), classes=2, fixed_copies=leak is not None)
+
+    def _leaky(self, rows: pd.DataFrame, leak: Leak) -> pd.DataFrame:
+        rows = rows[rows["copy"] < leak.copies] if leak.split_by == "copy" else _copied(rows, leak.copies)
+        if not leak.shuffle_labels:
+            return rows
+        labels = self._samples[self.tested].groupby("patient")["label"].max()
+        labels[:] = labels.to_numpy()[np.argsort(stable_numbers(labels.index, f"labels/{self.study.split.seed}"))]
+        return rows.assign(label=rows["patient"].map(labels))
+
+    def _cells(self, data: str) -> Partition:
+        names = [name for name, given in self.given_as.items() if given == data]
+        classes = sorted({line for name in names for line in self.datasets[name].card.classes})
+        tables = []
+        for name in names:
+            samples, lines = self.datasets[name].samples, self.datasets[name].card.classes
+            labels = samples["label"].map(dict(enumerate(map(classes.index, lines))))
+            tables.append(samples.assign(dataset=name, label=labels, patient=samples["patient_id"]))
+        rows = self._tagged(pd.concat(tables, ignore_index=True))
+        rows["role"] = splits.split_cells(rows, classes, self.study.split.seed)
+        rows["input"] = rows["picture"] = picture_name(rows["fingerprint"], rows["sample_id"])
+        reached = rows["role"].value_counts(normalize=True)
+        ratio = ":".join(f"{10 * reached[role]:.1f}" for role in splits.CELL_SHARES)
+        self.notes.append(f"The {len(rows)} cell patches were split by well or field, {ratio} (aim 7:2:1).")
+        return Partition(_keyed(rows.sort_values("input")), classes=len(classes))
+
+
+def picture_column(unit: Unit) -> str:
+    return "image_id" if unit == "image" else "sample_id"
+
+
+def _keyed(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(key=stable_numbers(rows["input"]))[_PARTITION_COLUMNS].reset_index(drop=True)
+
+
+_PARTITION_COLUMNS = [
+    *("picture", "key", "label", "role", "dataset", "sample_id", "image_id", "lesion_id"),
+    *("patient_id", "patient", "signature", "vendor", "spacing_mm", "intensity"),
+]
+
+
+def _copied(samples: pd.DataFrame, copies: int) -> pd.DataFrame:
+    return pd.concat([samples.assign(copy=copy) for copy in range(copies)], ignore_index=True)
+
+
+def _open_datasets(study: Study) -> tuple[dict[str, StoredDataset], dict[str, str]]:
+    """By a short name taken from the folder's, and for each the data name that it was given under."""
+    used = {stage.data for arm in study.arms.values() for stage in arm.stages}
+    if missing := sorted(name for name in used if not study.data.get(name)):
+        raise UserError(f"The study {study.name} needs " + " and ".join(f"--data {n}=DATASET" for n in missing) + ".")
+    # `cells` may be left over when only the arms without that stage were kept.
+    if unknown := sorted(set(study.data) - used - {EXTERNAL, "cells"}):
+        names = ", ".join(sorted(used | {EXTERNAL}))
+        raise UserError(f"--data {unknown[0]}: the study {study.name} knows only {names}.")
+    datasets, given_as = {}, {}
+    seen: Counter[str] = Counter()
+    for given in sorted(set(study.data) & (used | {EXTERNAL})):
+        for place in study.data[given]:
+            dataset = open_dataset(place)
+            if given == EXTERNAL and dataset.card.kind != "mammograms":
+                raise UserError(f"--data external={place} holds cells; it must hold mammograms.")
+            name = dataset.location.name
+            seen[name] += 1
+            name += f" ({seen[name]})" if seen[name] > 1 else ""
+            datasets[name], given_as[name] = dataset, given
+    return datasets, given_as

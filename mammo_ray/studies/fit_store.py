@@ -1,0 +1,108 @@
+"""Where fits keep their checkpoints, weights, scores and records.
+
+An attempt writes only under its own prefix, and closing files are created once. So any number of launches
+can work here at a time: the worst that they can do is repeat each other's work.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mammo_ray.storage import Location, Record, record_bytes
+from mammo_ray.studies.plan import Fit, Origin
+from mammo_ray.studies.records import FitRecord
+
+Part = Literal["backbone", "head"]
+
+
+class Cut(Record):
+    """Where a candidate stood at one of a search's cuts."""
+
+    validation_auc: float | None
+
+
+@dataclass(frozen=True)
+class FitStore:
+    run: Location
+
+    def origin_weights(self, origin: Origin, part: Part) -> Location:
+        return self.run / f"weights/{origin.name}-{part}.safetensors"
+
+    def attempt_weights(self, fit: Fit, attempt: str, part: Part) -> Location:
+        return self._folder(fit) / f"{attempt}/{part}.safetensors"
+
+    def weights(self, fit: Fit, part: Part) -> Location:
+        """Of a finished fit."""
+        return self.attempt_weights(fit, self._record(fit).read_record(FitRecord).attempt, part)
+
+    def starting_weights(self, fit: Fit, part: Part) -> Location | None:
+        if fit.parent:
+            return self.weights(fit.parent, part) if part == "backbone" else None
+        if fit.origin and (part == "backbone" or fit.origin.with_head):
+            return self.origin_weights(fit.origin, part)
+        return None
+
+    def record(self, fit: Fit) -> FitRecord | None:
+        with suppress(FileNotFoundError):
+            return self._record(fit).read_record(FitRecord)
+        return None
+
+    def close(self, fit: Fit, record: FitRecord) -> bool:
+        """False if another attempt closed the fit first."""
+        first = self._record(fit).create(record_bytes(record))
+        if not first:
+            (self._folder(fit) / record.attempt).remove()
+        self.drop_checkpoints(fit)
+        return first
+
+    def save_checkpoint(self, fit: Fit, attempt: str, epoch: int, data: bytes) -> None:
+        checkpoint = self._folder(fit) / f"checkpoints/{epoch:06}-{attempt}.pt"
+        checkpoint.write_bytes(data)
+        for older in self.checkpoints(fit):
+            if older < checkpoint and older.name.endswith(f"{attempt}.pt"):
+                older.remove()
+
+    def checkpoints(self, fit: Fit) -> list[Location]:
+        """Oldest first."""
+        return [file for file in (self._folder(fit) / "checkpoints").children() if file.name.endswith(".pt")]
+
+    def drop_checkpoints(self, fit: Fit) -> None:
+        for checkpoint in self.checkpoints(fit):
+            checkpoint.remove()
+
+    def cut(self, fit: Fit, epoch: int) -> Cut | None:
+        with suppress(FileNotFoundError):
+            return self._cut(fit, epoch).read_record(Cut)
+        return None
+
+    def save_cut(self, fit: Fit, epoch: int, cut: Cut) -> None:
+        self._cut(fit, epoch).create(record_bytes(cut))
+
+    def has_scores(self, fit: Fit) -> bool:
+        return self._scores(fit).exists()
+
+    def logits(self, fit: Fit) -> np.ndarray:
+        """One row for each of `fit.partition.scored`, which is checked."""
+        stored = json.loads(self._scores(fit).read_bytes())
+        logits = np.array(stored["logits"], dtype=np.float64)
+        if stored["keys"] != fit.partition.scored["key"].tolist() or len(logits) != len(stored["keys"]):
+            raise RuntimeError(f"{fit.label} did not score each of its samples exactly once.")
+        return logits
+
+    def save_logits(self, fit: Fit, keys: np.ndarray, logits: np.ndarray) -> None:
+        self._scores(fit).create(json.dumps({"keys": keys.tolist(), "logits": logits.tolist()}).encode())
+
+    def _folder(self, fit: Fit) -> Location:
+        return self.run / f"fits/{fit.name}"
+
+    def _record(self, fit: Fit) -> Location:
+        return self._folder(fit) / "fit.json"
+
+    def _cut(self, fit: Fit, epoch: int) -> Location:
+        return self._folder(fit) / f"cut-{epoch}.json"
+
+    def _scores(self, fit: Fit) -> Location:
+        return self._folder(fit) / f"scores-{fit.scores_name}.json"

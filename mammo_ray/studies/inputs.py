@@ -1,0 +1,70 @@
+"""A stage's inputs, prepared from stored shards and kept on the worker's disk for the length of a trial."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mammo_ray.datasets.store import picture_from_row
+from mammo_ray.imaging.preparation import prepare
+from mammo_ray.settings import Input
+from mammo_ray.storage import Location
+from mammo_ray.studies.cohort import Cohort, picture_name
+from mammo_ray.studies.plan import Fit
+
+_ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Source:
+    """Shards and how to prepare them. Every fold and arm with the same source shares the work."""
+
+    settings: Input
+    shards: tuple[tuple[str, Location], ...]
+    """Each with its dataset's fingerprint."""
+
+
+def source_of(fit: Fit, cohort: Cohort) -> Source:
+    datasets = [cohort.datasets[name] for name in sorted(fit.partition.rows["dataset"].unique())]
+    unit = fit.stage.input.unit
+    shards = ((data.card.fingerprint, shard) for data in datasets for shard in data.shards(unit))
+    return Source(fit.stage.input, tuple(shards))
+
+
+def prepare_shard(fingerprint: str, shard: Location, settings: Input) -> Iterator[pa.Table]:
+    """Tables of `picture` and `pixels`, the bytes of a prepared uint16 square."""
+    for batch in pq.ParquetFile(pa.BufferReader(shard.read_bytes())).iter_batches(_ROWS_AT_ONCE):
+        rows = batch.to_pylist()
+        names = [picture_name(fingerprint, row["id"]) for row in rows]
+        pixels = [prepare(picture_from_row(row), settings).tobytes() for row in rows]
+        yield pa.table({"picture": names, "pixels": pixels})
+
+
+class Spool:
+    """Lets epochs draw samples in any order from data larger than memory or Ray's object store.
+
+    The file has no name, so it goes with the process however that ends.
+    """
+
+    def __init__(self, tables: Iterable[pa.Table], wanted: Collection[str], size: int) -> None:
+        self.places: dict[str, int] = {}
+        self._size = size
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        for table in tables:
+            for picture, pixels in zip(table["picture"].to_pylist(), table["pixels"], strict=True):
+                if picture in wanted and picture not in self.places:
+                    self.places[picture] = len(self.places)
+                    self._file.write(pixels.as_buffer())
+        self._file.flush()
+        if len(self.places) < len(wanted):
+            raise RuntimeError(f"The shards lack {len(wanted) - len(self.places)} pictures that their card lists.")
+
+    def __getitem__(self, places: np.ndarray, /) -> np.ndarray:
+        batch = np.empty((len(places), self._size, self._size), np.uint16)
+        for square, place in zip(batch, places.tolist(), strict=True):
+            os.preadv(self._file.fileno(), [square], place * square.nbytes)
+        return batch

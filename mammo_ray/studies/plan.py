@@ -1,0 +1,199 @@
+"""A study as a graph of fits, each named by what determines it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mammo_ray.errors import UserError
+from mammo_ray.settings import Arm, Range, Search, Stage, Study
+from mammo_ray.studies.cohort import Cohort, Partition
+from mammo_ray.studies.loading import changed_stage
+from mammo_ray.studies.naming import digest
+
+# Raise this whenever the same settings would give other weights.
+ARITHMETIC_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The weights that an arm's first stage starts from."""
+
+    name: str
+    with_head: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    name: str
+    arm: str
+    """The first arm to use it."""
+    place: str
+    """Its stage, fold and so on, for people."""
+    stage: Stage
+    seed: int
+    fold: int | None
+    partition: Partition
+    parent: "Fit | None"
+    origin: Origin | None
+    """None after a parent, and for random weights."""
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.arm}-{self.place}"
+
+    @property
+    def scores_name(self) -> str:
+        """Scoring other samples or views needs no new fit."""
+        return digest(self.partition.scored_digest, self.stage.test_views)
+
+    @property
+    def key(self) -> str:
+        return f"{self.name}-{self.scores_name}"
+
+    @property
+    def images_per_epoch(self) -> int:
+        return int((self.partition.rows["role"] == "train").sum()) * self.stage.training.passes
+
+    @property
+    def ancestors(self) -> list["Fit"]:
+        return [*self.parent.ancestors, self.parent] if self.parent else []
+
+
+@dataclass(frozen=True)
+class Member:
+    """One network of an arm in one fold. A search has several candidates for its last stage."""
+
+    arm: str
+    seed: int
+    fold: int
+    index: int
+    candidates: tuple[Fit, ...]
+    cuts: tuple[tuple[int, int], ...] = ()
+    """After which epoch how many candidates go on."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    members: tuple[Member, ...]
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        fits: dict[str, Fit] = {}
+        for member in self.members:
+            for fit in (*member.candidates[0].ancestors, *member.candidates):
+                fits.setdefault(fit.key, fit)
+        return fits
+
+
+def pretrained_origin(stage: Stage, fold: int | None) -> Origin | None:
+    network = stage.network
+    return Origin(digest(network.backbone, stage.input.size)) if network.pretrained else None
+
+
+OriginOf = Callable[[Stage, int | None], Origin | None]
+
+
+def plan_study(study: Study, cohort: Cohort, origin_of: OriginOf, statistics_per_worker: bool) -> Plan:
+    """`statistics_per_worker` says that batch norm will not be synchronised, as on CPUs."""
+    workers = study.resources.workers if statistics_per_worker else 1
+    members = []
+    for seed in range(study.seed, study.seed + study.seeds):
+        for fold in range(cohort.fold_count):
+            for name, arm in study.arms.items():
+                builder = _ChainBuilder(study, cohort, origin_of, workers, name, seed, fold)
+                members += builder.members(arm)
+    return Plan(study, tuple(members))
+
+
+@dataclass(frozen=True)
+class _ChainBuilder:
+    study: Study
+    cohort: Cohort
+    origin_of: OriginOf
+    workers: int
+    arm: str
+    seed: int
+    fold: int
+
+    def members(self, arm: Arm) -> Iterator[Member]:
+        parent = None
+        for stage in arm.stages[:-1]:
+            parent = self._fit(stage, parent, "", {})
+        variants = dict.fromkeys(changed_stage(arm.stages[-1], changes) for changes in arm.ensemble or ({},))
+        if len({(stage.input.unit, stage.data) for stage in (*variants, arm.stages[-1])}) > 1:
+            raise UserError(f"The members of arm {self.arm} must keep its data and input.unit.")
+        for index, stage in enumerate(variants):
+            suffix = f"-member{index}" if len(variants) > 1 else ""
+            if arm.search is None:
+                yield Member(self.arm, self.seed, self.fold, index, (self._fit(stage, parent, suffix, {}),))
+                continue
+            fits = [
+                self._fit(changed_stage(stage, chosen), parent, f"{suffix}-try{number}", chosen)
+                for number, chosen in enumerate(_draw(arm.search, self.study.seed))
+            ]
+            candidates = tuple({fit.name: fit for fit in fits}.values())
+            yield Member(self.arm, self.seed, self.fold, index, candidates, _cuts(candidates, arm.search))
+
+    def _fit(self, stage: Stage, parent: Fit | None, suffix: str, chosen: dict[str, Any]) -> Fit:
+        if parent and parent.stage.network.backbone != stage.network.backbone:
+            raise UserError(
+                f"Arm {self.arm}: stage {stage.name} uses {stage.network.backbone}, but starts from "
+                f"{parent.stage.name}, which uses {parent.stage.network.backbone}. Give both one backbone."
+            )
+        workers = self.study.resources.workers
+        if stage.training.batch_size < 2 * workers:
+            raise UserError(f"{workers} workers need a training.batch_size of at least {2 * workers}.")
+        partition = self.cohort.partition(stage, self.fold, self.study.arms[self.arm].leak)
+        in_fold = stage.data == self.cohort.tested or (parent is not None and parent.fold is not None)
+        fold = self.fold if in_fold else None
+        origin = None if parent else self.origin_of(stage, fold)
+        last = stage.name == self.study.arms[self.arm].stages[-1].name
+        if last and stage.training.epochs == 0 and not (origin and origin.with_head):
+            raise UserError(
+                f"Arm {self.arm} has 0 epochs, which would test an untrained head. "
+                "Train at least 1, or give start_from a model with the same input and head."
+            )
+        name = digest(
+            ARITHMETIC_VERSION,
+            stage.model_dump(mode="json", exclude={"name", "data", "test_views"}),
+            partition.learning_digest,
+            parent.name if parent else origin and origin.name,
+            self.seed,
+            self.workers if stage.network.updates_batch_norm else 1,
+        )
+        where = "shared" if fold is None else f"fold{fold}"
+        place = f"{stage.name}-{where}{suffix}" + (f"-seed{self.seed}" if self.study.seeds > 1 else "")
+        return Fit(name, self.arm, place, stage, self.seed, fold, partition, parent, origin, chosen)
+
+
+def _draw(search: Search, seed: int) -> list[dict[str, Any]]:
+    if fixed := {"data", "name", "input.unit"} & set(search.space):
+        raise UserError(f"A search cannot vary {fixed.pop()}: its candidates must score the same samples.")
+    generator = np.random.default_rng(seed)
+    return [
+        {key: _value(search.space[key], generator) for key in sorted(search.space)} for _ in range(search.trials)
+    ]
+
+
+def _value(values: Range, generator: np.random.Generator) -> Any:
+    if values.low is None or values.high is None:
+        return values.choices[generator.integers(len(values.choices))]
+    share = generator.random()
+    if values.log:
+        return float(f"{values.low * (values.high / values.low) ** share:.3g}")
+    return float(f"{values.low + (values.high - values.low) * share:.3g}")
+
+
+def _cuts(candidates: tuple[Fit, ...], search: Search) -> tuple[tuple[int, int], ...]:
+    """The last cut leaves one candidate at half its epochs; each cut before comes `reduction` times earlier."""
+    counts = [len(candidates)]
+    while counts[-1] > 1:
+        counts.append(math.ceil(counts[-1] / search.reduction))
+    half = min(fit.stage.training.epochs for fit in candidates) / 2
+    epochs = [max(1, round(half / search.reduction**back)) for back in reversed(range(len(counts) - 1))]
+    return tuple(dict(zip(epochs, counts[1:], strict=True)).items())

@@ -1,0 +1,124 @@
+"""From the fits' logits to each arm's calibrated scores, fold by fold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from mammo_ray.evaluation.calibration import Calibration, choose_threshold, fit_calibration
+from mammo_ray.studies.agenda import Agenda
+from mammo_ray.studies.plan import Fit, Member
+from mammo_ray.studies.records import ArmSummary, FitSummary
+
+COLUMNS = [
+    *("arm", "seed", "fold", "role", "dataset", "unit", "sample_id", "image_id", "lesion_id", "patient_id"),
+    *("patient", "label", "score", "threshold", "lesion_threshold", "calibrated", "scheme"),
+]
+
+
+@dataclass(frozen=True)
+class ScoredFold:
+    """An arm's members in one fold with one seed, and what their validation patients decided."""
+
+    arm: str
+    seed: int
+    fold: int
+    fits: tuple[Fit, ...]
+    calibration: Calibration
+    threshold: float
+    lesion_threshold: float
+    rows: pd.DataFrame
+
+
+def chosen_fit(agenda: Agenda, member: Member) -> Fit:
+    return agenda.standing(member)[0][0]
+
+
+def score_folds(agenda: Agenda) -> tuple[list[ScoredFold], dict[str, list[str]]]:
+    """The folds that have scores, and for each arm what went wrong in the others."""
+    folds: list[ScoredFold] = []
+    problems: dict[str, list[str]] = {arm: [] for arm in agenda.plan.study.arms}
+    for (arm, seed, fold), group in groupby(agenda.plan.members, lambda m: (m.arm, m.seed, m.fold)):
+        members = list(group)
+        fits = tuple(chosen_fit(agenda, member) for member in members)
+        where = f"fold {fold}" + (f" with seed {seed}" if agenda.plan.study.seeds > 1 else "")
+        if not all(map(agenda.settled, members)):
+            problems[arm].append(f"{where} is missing")
+            continue
+        logits = [] if any(map(agenda.diverged, fits)) else [agenda.store.logits(fit) for fit in fits]
+        if not logits or not np.isfinite(logits).all():
+            problems[arm].append(f"{where} diverged")
+            continue
+        log_odds = np.mean([each[:, 1] - each[:, 0] for each in logits], axis=0)
+        if all((record := agenda.record(fit)) and record.outcome == "constant" for fit in fits):
+            problems[arm].append(f"{where} gives every sample one score")
+        folds.append(_calibrated(agenda, arm, seed, fold, fits, log_odds))
+    return folds, problems
+
+
+def predictions_table(folds: list[ScoredFold]) -> pd.DataFrame:
+    if not folds:
+        return pd.DataFrame(columns=COLUMNS)
+    table = pd.concat([fold.rows[COLUMNS] for fold in folds], ignore_index=True)
+    if table[table["role"] == "test"].duplicated(["arm", "seed", "dataset", "sample_id"]).any():
+        raise RuntimeError("A sample was tested in two folds.")
+    return table
+
+
+def summarise_arms(agenda: Agenda) -> dict[str, ArmSummary]:
+    return {
+        name: ArmSummary(
+            unit=arm.stages[-1].input.unit,
+            scheme=arm.leak.split_by if arm.leak else "patient",
+            shuffled_labels=bool(arm.leak and arm.leak.shuffle_labels),
+            fits=list({fit.name: fit for fit in _fit_summaries(agenda, name)}.values()),
+        )
+        for name, arm in agenda.plan.study.arms.items()
+    }
+
+
+def cell_stage_notes(agenda: Agenda) -> Iterator[str]:
+    for fit in agenda.plan.fits.values():
+        if fit.stage.input.unit == "cell" and agenda.done(fit) and not agenda.diverged(fit):
+            rows = fit.partition.scored
+            right = (agenda.store.logits(fit).argmax(1) == rows["label"])[rows["role"] == "test"]
+            yield f"{fit.label} named the line of {right.mean():.0%} of its {len(right)} test patches."
+
+
+def _calibrated(
+    agenda: Agenda, arm: str, seed: int, fold: int, fits: tuple[Fit, ...], log_odds: np.ndarray
+) -> ScoredFold:
+    study = agenda.plan.study
+    rows = fits[0].partition.scored
+    validates = (rows["role"] == "validation").to_numpy()
+    calibration = fit_calibration(log_odds[validates], rows["label"].to_numpy()[validates])
+    rows = rows.assign(score=calibration.apply(log_odds))
+    views = rows[validates]
+    lesions = views.groupby(["dataset", "lesion_id"]).agg({"score": "mean", "label": "max"})
+    threshold, lesion_threshold = (
+        choose_threshold(cases["score"].to_numpy(), cases["label"].to_numpy(), study.evaluation)
+        for cases in (views, lesions)
+    )
+    leak = study.arms[arm].leak
+    rows = rows.assign(arm=arm, seed=seed, fold=fold, unit=fits[0].stage.input.unit, calibrated=calibration.fitted)
+    rows = rows.assign(threshold=threshold, lesion_threshold=lesion_threshold)
+    rows["scheme"] = leak.split_by if leak else "patient"
+    return ScoredFold(arm, seed, fold, fits, calibration, threshold, lesion_threshold, rows)
+
+
+def _fit_summaries(agenda: Agenda, arm: str) -> Iterator[FitSummary]:
+    for member in (member for member in agenda.plan.members if member.arm == arm):
+        last = chosen_fit(agenda, member)
+        for fit in (*last.ancestors, last):
+            yield FitSummary(
+                name=fit.name,
+                stage=fit.stage.name,
+                member=member.index if fit is last else 0,
+                seed=fit.seed,
+                fold=fit.fold,
+                tested=fit is last,
+                chosen=fit.chosen,
+                record=agenda.record(fit),
+            )

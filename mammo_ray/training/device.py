@@ -1,0 +1,65 @@
+"""What makes a step fast on the device at hand."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    dtype: torch.dtype
+    compile: bool = False
+
+    @classmethod
+    def choose(cls, device: torch.device, precision: str, compile: bool = False) -> Self:
+        if precision == "float32":
+            dtype = torch.float32
+        elif device.type == "cuda":
+            # Older cards only emulate bfloat16.
+            dtype = torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+        else:
+            dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        return cls(device, dtype, compile)
+
+    @property
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+
+    def autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def exact(self) -> AbstractContextManager:
+        """True float32: cuDNN would otherwise round convolutions to TF32."""
+        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+
+    def scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+
+    def send(self, array: np.ndarray) -> Tensor:
+        """From pinned memory, the copy to a card overlaps the step before it."""
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+
+    def place(self, module: nn.Module) -> None:
+        module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+        elif self.dtype == torch.bfloat16:
+            for layer in module.modules():
+                if type(layer) is nn.Conv2d and layer.groups == layer.in_channels > 1:
+                    layer.__class__ = _Float32Depthwise
+
+
+class _Float32Depthwise(nn.Conv2d):
+    """oneDNN's bfloat16 depthwise gradients are slower than its float32 ones."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)

@@ -1,0 +1,52 @@
+"""Optimisers and learning-rate schedules."""
+
+import math
+from typing import Any
+
+import torch
+from timm.optim import param_groups_layer_decay
+
+from mammo_ray.networks.backbone import Backbone
+from mammo_ray.networks.head import Head
+from mammo_ray.settings import Training
+
+
+def build_optimizer(backbone: Backbone, head: Head, settings: Training) -> torch.optim.Optimizer:
+    modules: list[torch.nn.Module] = [head]
+    groups: list[dict[str, Any]] = []
+    if settings.layer_decay < 1:
+        groups = param_groups_layer_decay(
+            backbone.model, settings.weight_decay, layer_decay=settings.layer_decay
+        )
+    else:
+        modules.append(backbone)
+    trained = [value for module in modules for value in module.parameters() if value.requires_grad]
+    groups += [
+        {"params": [value for value in trained if value.ndim > 1], "weight_decay": settings.weight_decay},
+        {"params": [value for value in trained if value.ndim <= 1], "weight_decay": 0.0},
+    ]
+    rate = settings.learning_rate
+    match settings.optimizer:
+        case "adagrad":
+            # Older releases of torch fuse Adagrad only on the CPU.
+            fused = trained[0].device.type == "cpu" or None
+            return torch.optim.Adagrad(groups, rate, initial_accumulator_value=0.1, eps=1e-7, fused=fused)
+        case "adam":
+            return torch.optim.Adam(groups, rate, eps=1e-7, fused=True)
+        case "adamw":
+            return torch.optim.AdamW(groups, rate, fused=True)
+        case "sgd":
+            return torch.optim.SGD(groups, rate, momentum=settings.momentum, fused=True)
+
+
+def learning_rate(settings: Training, step: int, steps_per_epoch: int) -> float:
+    """For the step after `step` finished ones."""
+    total = settings.epochs * steps_per_epoch
+    factor = {
+        "constant": 1.0,
+        "exponential": settings.decay_rate ** (step // steps_per_epoch),
+        "cosine": (1 + math.cos(math.pi * step / total)) / 2,
+    }[settings.schedule]
+    if settings.warmup:
+        factor = min(factor, (step + 1) / (settings.warmup * total))
+    return settings.learning_rate * factor

@@ -1,0 +1,162 @@
+"""Run a study: check, plan, train what is missing, publish."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mammo_ray.errors import IncompleteRunError
+from mammo_ray.evaluation.results import check_evaluation
+from mammo_ray.inference.starting import StartingModel
+from mammo_ray.settings import Study
+from mammo_ray.storage import Location
+from mammo_ray.studies.agenda import Agenda, sharing_key
+from mammo_ray.studies.cohort import Cohort
+from mammo_ray.studies.fit_store import FitStore
+from mammo_ray.studies.loading import load_study
+from mammo_ray.studies.plan import Plan, plan_study, pretrained_origin
+from mammo_ray.studies.run_folder import Launch, require_run_folder
+
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class PlannedFit:
+    label: str
+    name: str
+    after: str | None
+    samples: int
+    epochs: int
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+    fits: list[PlannedFit]
+    """As they stood before this launch."""
+    results: dict[str, Any]
+    """The content of `results.json`; empty for a dry run."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A study whose settings, data and splits have passed every check that needs no Ray."""
+
+    cohort: Cohort
+    store: FitStore
+    start: StartingModel | None
+
+    @property
+    def study(self) -> Study:
+        return self.cohort.study
+
+    def agenda(self, gpu: bool) -> Agenda:
+        origin_of = self.start.origin if self.start else pretrained_origin
+        return Agenda(plan_study(self.study, self.cohort, origin_of, statistics_per_worker=not gpu), self.store)
+
+
+def run(
+    study: Place,
+    data: Mapping[str, Place | Sequence[Place]] | None = None,
+    out: Place = "runs/study",
+    set: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+) -> Run:
+    """Run a preset or a study file. Calling it again continues, and repeats no finished fit.
+
+    Raises `UserError` before training starts, and `IncompleteRunError` after writing what did finish.
+    """
+    began = time.monotonic()
+    checked = check(study, data or {}, Location.of(out), set or {})
+    agenda = checked.agenda(gpu=checked.study.resources.device == "gpu")
+    fits = _listed(agenda)
+    if dry_run:
+        return Run(checked.store.run, fits, {})
+
+    from mammo_ray.workflows.publishing import publish
+
+    if agenda.ready():
+        launch, agenda, failures = _train(checked, agenda)
+    else:
+        launch, failures = Launch.begin(checked.store.run), {}
+    results, missing = publish(checked.cohort, agenda, launch, checked.start, failures, began)
+    if missing:
+        raise IncompleteRunError(
+            "Some fits did not finish:\n  " + "\n  ".join(missing) + f"\nThe rest is in {launch.run}, "
+            f"and Ray's log in {launch.folder / 'ray.log'}. The same command completes the run."
+        )
+    return Run(launch.run, fits, results)
+
+
+def check(
+    study: Place, data: Mapping[str, Place | Sequence[Place]], out: Location, changes: Mapping[str, Any]
+) -> Checked:
+    settings = load_study(str(study), changes)
+    # Absolute, so that the saved study.yaml runs from any folder.
+    places = {name: [given] if isinstance(given, str | os.PathLike) else given for name, given in data.items()}
+    absolute = {name: tuple(Location.of(each).uri for each in given) for name, given in (settings.data | places).items()}
+    start_from = settings.start_from and Location.of(settings.start_from).uri
+    settings = settings.model_copy(update={"data": absolute, "start_from": start_from})
+
+    require_run_folder(out)
+    cohort = Cohort(settings)
+    check_evaluation(settings.evaluation, cohort.samples, cohort.label_from)
+    start = StartingModel(Location.of(start_from)) if start_from else None
+    if start:
+        start.require_unseen(cohort)
+    return Checked(cohort, FitStore(out), start)
+
+
+def stage_weights(checked: Checked, agenda: Agenda) -> None:
+    from mammo_ray.studies.pretrained import check_networks, fetch_pretrained
+
+    fits = [fit for fit in agenda.plan.fits.values() if not agenda.record(fit)]
+    check_networks(fits)
+    if checked.start:
+        checked.start.copy_weights(checked.store)
+    else:
+        fetch_pretrained(fits, checked.store)
+
+
+def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, str]]:
+    from mammo_ray.engine.placement import place, wants_gpu
+    from mammo_ray.engine.scheduler import train_all
+    from mammo_ray.engine.session import dashboard_notice, ray_session
+    from mammo_ray.studies.inputs import source_of
+
+    resources, out = checked.study.resources, checked.store.run
+    stage_weights(checked, agenda)
+    launch = Launch.begin(out)
+    shared = [out, *(data.location for data in checked.cohort.datasets.values())]
+    with ray_session(shared, launch.folder / "ray.log", resources.dashboard) as capacity:
+        if resources.workers > 1:
+            agenda = checked.agenda(gpu=wants_gpu(resources, capacity))
+        placement = place(resources, capacity, _width(agenda.plan))
+        pending = {key: fit for key, fit in agenda.plan.fits.items() if not agenda.done(fit)}
+        done = len(agenda.plan.fits) - len(pending)
+        print(f"{len(pending)} fits to train, {done} finished; {placement}.", file=sys.stderr)
+        if resources.dashboard and capacity.embedded:
+            print(dashboard_notice(), file=sys.stderr)
+        sources = {key: source_of(fit, checked.cohort) for key, fit in pending.items()}
+        return launch, agenda, train_all(agenda, sources, capacity, placement, launch.folder)
+
+
+def _width(plan: Plan) -> int:
+    return len({sharing_key(fit) for member in plan.members for fit in member.candidates})
+
+
+def _listed(agenda: Agenda) -> list[PlannedFit]:
+    return [
+        PlannedFit(
+            label=fit.label,
+            name=fit.name,
+            after=fit.parent and fit.parent.label,
+            samples=fit.images_per_epoch,
+            epochs=fit.stage.training.epochs,
+            finished=agenda.done(fit),
+        )
+        for fit in agenda.plan.fits.values()
+    ]

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+
+from mammo_ray.imaging.picture import Picture
+from mammo_ray.imaging.preparation import prepare
+from mammo_ray.networks.classifier import centre_crop, turned
+from mammo_ray.settings import Augment, Input
+from mammo_ray.studies.loading import load_study
+from mammo_ray.training.augment import draw, warp
+
+KEYS = np.arange(2000)
+
+
+def fills(values, low, high):
+    slack = 0.01 * (high - low)
+    return low - 1e-4 <= values.min() < low + slack and high - slack < values.max() <= high + 1e-4
+
+
+def test_cbam_augmentation_has_the_papers_ranges():
+    warps = draw(load_study("cbam").arms["both"].stages[0].augment, KEYS, 0, 0).warps.astype(float)
+    mirrored = np.linalg.det(warps[:, :, :2]) < 0
+    across, down = warps[:, :, 0] * np.where(mirrored, -1, 1)[:, None], warps[:, :, 1]
+    rotation = np.degrees(np.arctan2(across[:, 1], across[:, 0]))
+    zooms = np.linalg.norm(across, axis=1), np.linalg.norm(down, axis=1)
+
+    assert fills(rotation, -40, 40)
+    assert fills(np.degrees(np.arctan2(-down[:, 0], down[:, 1])) - rotation, -0.2, 0.2)
+    assert all(fills(zoom, 0.8, 1.2) for zoom in zooms)
+    assert abs(np.corrcoef(*zooms)[0, 1]) < 0.1
+    assert fills(warps[:, :, 2] / 2, -0.2, 0.2)
+    assert 0.45 < mirrored.mean() < 0.55
+
+
+def test_draws_depend_on_seed_epoch_and_sample_but_not_on_the_batch():
+    settings = Augment(rotation=30, shift=0.1)
+    alone = draw(settings, KEYS[5:6], 1, 2).warps[0]
+    assert np.array_equal(alone, draw(settings, KEYS[:9], 1, 2).warps[5])
+    assert not np.array_equal(alone, draw(settings, KEYS[5:6], 1, 3).warps[0])
+    assert not np.array_equal(alone, draw(settings, KEYS[5:6], 2, 2).warps[0])
+
+
+def test_no_augmentation_is_the_scoring_view():
+    grey = torch.rand(2, 1, 48, 48)
+    warps = torch.from_numpy(draw(Augment(), KEYS[:2], 0, 0).warps)
+    torch.testing.assert_close(warp(grey, warps, 32), centre_crop(grey, 32), atol=1e-4, rtol=0)
+
+
+def test_the_fill_is_the_nearest_pixel():
+    warps = torch.from_numpy(draw(Augment(rotation=45, shift=0.3), KEYS[:8], 0, 0).warps)
+    torch.testing.assert_close(warp(torch.full((8, 1, 16, 16), 0.7), warps, 16), torch.full((8, 1, 16, 16), 0.7))
+
+
+def test_the_eight_views_differ():
+    grey = torch.arange(9.0).view(1, 1, 3, 3)
+    assert len({tuple(turned(grey, view).flatten().tolist()) for view in range(8)}) == 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (Input(size=64, context=2), 32),
+        (Input(size=64, context=2, surround=1.5), 32),
+        (Input(size=240, context=1.5), 160),
+        (Input(size=224, window_mm=44.8, window_pixels=128), 100),
+    ],
+)
+def test_a_lesion_is_centred_and_to_scale(settings, expected):
+    pixels = np.zeros((400, 400), np.uint16)
+    pixels[175:225, 150:250] = 60000
+    window = prepare(Picture(pixels, spacing_mm=0.2, lesion_width=100, lesion_height=50), settings)
+    rows, columns = np.nonzero(window > 30000)
+    assert window.shape == (settings.prepared_size,) * 2
+    assert np.ptp(columns) + 1 == pytest.approx(expected, abs=1)
+    assert [rows.mean(), columns.mean()] == pytest.approx([(len(window) - 1) / 2] * 2, abs=0.1)

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+from scipy.signal import correlate2d
+from scipy.special import expit
+
+from mammo_ray.networks.attention import build_attention
+from mammo_ray.networks.backbone import Backbone
+from mammo_ray.networks.head import POOLINGS, Head
+from mammo_ray.settings import Input, Network
+from mammo_ray.studies.loading import changed_stage, load_study, preset_names
+from mammo_ray.training.device import Compute
+from mammo_ray.training.feed import Batch
+from mammo_ray.training.loop import Loop
+from mammo_ray.training.team import Team
+
+
+def test_cbam_follows_the_papers_equations():
+    torch.manual_seed(0)
+    cbam = build_attention(Network(attention="both", attention_reduction=4), channels=16)
+    features = torch.randn(1, 16, 7, 7)
+    w0, b0, w1, b1, kernel, bias = (value.detach().numpy() for value in cbam.parameters())
+
+    def mlp(vector):
+        return w1 @ np.maximum(w0 @ vector + b0, 0) + b1
+
+    f = features[0].numpy()
+    refined = f * expit(mlp(f.mean((1, 2))) + mlp(f.max((1, 2))))[:, None, None]
+    pooled = refined.mean(0), refined.max(0)
+    spatial = expit(sum(correlate2d(p, k, mode="same") for p, k in zip(pooled, kernel[0], strict=True)) + bias)
+    np.testing.assert_allclose(cbam(features)[0].detach(), refined * spatial, atol=1e-5)
+
+
+@pytest.mark.parametrize("side", [2, 7, 8])
+def test_pyramid_is_adaptive_max_pooling(side):
+    features = torch.randn(2, 3, side, side)
+    levels = [torch.nn.functional.adaptive_max_pool2d(features, n).permute(0, 2, 3, 1).flatten(1) for n in (1, 2, 4)]
+    assert torch.equal(POOLINGS["pyramid"](features), torch.cat(levels, dim=1))
+
+
+def test_the_papers_heads_have_their_stated_layers():
+    mstl = load_study("mstl").arms["mstl"].stages[-1].network
+    head = Head(mstl, torch.Size([1408, 1, 1]), classes=2)
+    assert [tuple(layer.weight.shape) for layer in head.dense] == [(1024, 1408), (8, 1024), (8, 8), (2, 8)]
+    cbam = load_study("cbam").arms["both"].stages[-1]
+    with torch.device("meta"):
+        head = Head(cbam.network, torch.Size([2048, 7, 7]), classes=2)
+    assert [layer.out_features for layer in head.dense] == [256, 128, 2]
+    assert head.dense[0].in_features == 7 * 7 * 2048
+
+
+def preset_stages():
+    """One for each pairing of backbone, head and optimiser; the large GPU variants by their smaller twins."""
+    stages = {}
+    for name in preset_names():
+        for arm in load_study(name).arms.values():
+            members = [changed_stage(arm.stages[-1], changes) for changes in arm.ensemble]
+            for stage in (*arm.stages[:-1], *(members or arm.stages[-1:])):
+                if stage.input.unit != "cell" or stage.training.optimizer == "adagrad":
+                    stages.setdefault((stage.network, stage.training.optimizer), (name, stage))
+    return [pytest.param(stage, id=f"{name}-{stage.network.backbone}") for name, stage in stages.values()]
+
+
+@pytest.mark.parametrize("stage", preset_stages())
+def test_every_preset_network_takes_a_step(stage):
+    size = 84 if "inception" in stage.network.backbone else 56
+    stage = changed_stage(stage, {"input.size": size, "training.warmup": 0, "training.l2": 0})
+    loop = Loop(stage, 0, None, Compute.choose(torch.device("cpu"), "auto"), Team())
+    learner = loop.learner(stage, classes=2)
+    loop.backbone.train()
+    watched = [learner.head.dense[-1].weight, *list(loop.backbone.parameters())[-2:]]
+    before = [value.detach().clone() for value in watched]
+    pictures = loop.backbone.normalise(torch.rand(4, 1, size, size))
+
+    totals = loop.step([learner], Batch(pictures, torch.tensor([0, 1, 1, 1]), 1 / 4), steps_per_epoch=1)
+
+    assert totals.isfinite().all()
+    moved = [not torch.equal(old, new) for old, new in zip(before, watched, strict=True)]
+    assert moved[0]
+    assert any(moved[1:]) != stage.network.frozen
+
+
+@pytest.mark.parametrize(
+    ("settings", "changes"),
+    [({}, True), ({"frozen": True}, False), ({"frozen": True, "train_batch_norm": True}, True)],
+)
+def test_batch_norm_statistics_follow_the_switch(settings, changes):
+    backbone = Backbone(Network(backbone="test_resnet", pretrained=False, **settings), Input(size=32)).train()
+    backbone(torch.rand(4, 3, 32, 32))
+    assert bool(backbone.model.bn1.running_mean.any()) == changes
