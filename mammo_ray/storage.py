@@ -125,8 +125,24 @@ class Location:
         """Every file below this folder, sorted."""
         return sorted(self._at(path) for path in self.fs.find(self.path))
 
+    def stamps(self) -> dict[str, str]:
+        """By name, for each file directly inside, a text that changes when the file does. One listing."""
+        try:
+            entries = self.fs.ls(self.path, detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        return {
+            self._at(entry["name"]).name: f"{entry['size']} {entry.get('ETag') or entry.get('mtime')}"
+            for entry in entries
+            if entry["type"] != "directory"
+        }
+
+    def size(self) -> int:
+        return self.fs.size(self.path)
+
     def open(self) -> IO[bytes]:
-        return self.fs.open(self.path, "rb")
+        """For reading a header or a part: little is fetched ahead."""
+        return self.fs.open(self.path, "rb", block_size=1 << 17)
 
     def read_bytes(self) -> bytes:
         return self.fs.cat_file(self.path)
