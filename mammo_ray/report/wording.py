@@ -68,3 +68,13 @@ def arm_label(name: str, results: dict[str, Any]) -> str:
 
 def comparison_label(comparison: dict[str, Any], results: dict[str, Any]) -> str:
     return f"{arm_label(comparison['first'], results)} vs {arm_label(comparison['second'], results)}"
+
+
+def whole_range(values: list[int]) -> str:
+    return " to ".join(dict.fromkeys([f"{min(values):,}", f"{max(values):,}"]))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return counted(round(seconds), "second")
+    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"

@@ -1,0 +1,64 @@
+"""A table as CSV, with full-precision numbers, and as LaTeX, with the figures as they are read."""
+
+import re
+
+import pandas as pd
+
+from mammo_ray.report.blocks import Cell, Number, Table
+from mammo_ray.report.spreadsheet import csv_bytes
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # At the start of a row these would be read as arguments of the line break before it.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+    }
+)
+
+
+def table_csv(table: Table) -> bytes:
+    headings, columns = [], []
+    for heading, cells in zip(table.headings, zip(*table.rows, strict=True), strict=True):
+        values = [cell.values if isinstance(cell, Number) else {"": cell} for cell in cells]
+        for suffix in dict.fromkeys(suffix for value in values for suffix in value):
+            headings.append(heading + suffix)
+            columns.append([value.get(suffix) for value in values])
+    return csv_bytes(pd.DataFrame(list(zip(*columns, strict=True)), columns=headings, dtype=object))
+
+
+def table_latex(table: Table) -> bytes:
+    """A `table` float that needs only the booktabs package."""
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{_escaped(table.caption)}}}",
+        rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
+        r"\toprule",
+        " & ".join(map(_escaped, table.headings)) + r" \\",
+        r"\midrule",
+        *(" & ".join(map(_cell, row)) + r" \\" for row in table.rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _cell(cell: Cell) -> str:
+    if isinstance(cell, str):
+        return _escaped(cell)
+    if cell.interval:
+        return rf"\shortstack[r]{{{_escaped(cell.text)} \\ \scriptsize {_escaped(cell.interval)}}}"
+    return _escaped(cell.text)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\x00-\x20\x7f]+", " ", text).translate(_LATEX)
