@@ -1,0 +1,141 @@
+"""Checks of a dataset, and of datasets joined for a study. Leakage stops the work; the rest becomes notes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+from mammo_ray.datasets.confounds import confound_notes
+from mammo_ray.datasets.problems import Problem, counted, describe
+from mammo_ray.datasets.signatures import same_pictures
+from mammo_ray.datasets.store import StoredDataset, with_none
+from mammo_ray.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TWO_PATIENTS = "the same picture is under two patients. Give both one patient id, or remove one."
+_TWICE = "the same picture is in two datasets. Remove it from one."
+_TWO_SPLITS = "`split` puts one patient on two sides. Give all of a patient's rows one split."
+
+
+def patient_key(patient_id: str) -> str:
+    """One spelling for all that may mean one patient: case, punctuation and leading zeros do not count."""
+    text = re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", patient_id).strip().casefold())
+    parts = re.findall(r"\d+|[^\W\d_]+", text)
+    return "-".join(part.lstrip("0") or "0" for part in parts) or text
+
+
+def audit(samples: "pd.DataFrame", kind: str) -> list[str]:
+    """Raises UserError on leakage within one dataset. Returns notes that name no patient or file."""
+    samples = samples.assign(patient=samples["patient_id"].map(patient_key))
+    images = samples.drop_duplicates("image_id").to_dict("records")
+    signatures = [image["signature"] for image in images]
+    copies = [(images[a], images[b]) for a, b in same_pictures(signatures, signatures) if a < b]
+    leaks = [_pair(a, b, _TWO_PATIENTS) for a, b in copies if a["patient"] != b["patient"]]
+    _stop_on(leaks + split_leaks(samples))
+    if kind == "cells":
+        return []
+    findings = {
+        "Pictures stored twice under one patient": len({b["image_id"] for _, b in copies}),
+        "Pairs of copies of one picture with different labels": sum(
+            a["label"] != b["label"] for a, b in copies
+        ),
+        "Lesions whose views have different labels, kept as given": _varied(samples, "lesion_id", "label"),
+        "Images with both a benign and a malignant finding": _varied(samples, "image_id", "label"),
+        "Rows without a lesion position, which serve whole-image arms only": (~samples["has_lesion"]).sum(),
+    }
+    notes = [f"{finding}: {count:,}." for finding, count in findings.items() if count]
+    return notes + _spelling_notes(samples) + confound_notes(samples)
+
+
+def split_leaks(samples: "pd.DataFrame") -> list[Problem]:
+    """Needs the columns `patient`, `patient_id` and `split`."""
+    crossing = samples[samples.groupby("patient")["split"].transform("nunique") > 1]
+    return [
+        Problem(
+            f"patient {' or '.join(rows['patient_id'].unique())}",
+            _TWO_SPLITS,
+            " and ".join(rows["split"].dropna().unique()),
+        )
+        for _, rows in crossing.groupby("patient")
+    ]
+
+
+def join_samples(datasets: Mapping[str, StoredDataset]) -> tuple["pd.DataFrame", list[str]]:
+    """All samples, with `dataset` and the grouping key `patient`, and the notes on them and on their mix."""
+    import pandas as pd
+
+    for (name, one), (other_name, other) in combinations(datasets.items(), 2):
+        _check_pair(f"The datasets {name} and {other_name}", one, other)
+    parts = [dataset.samples.assign(dataset=name) for name, dataset in datasets.items()]
+    samples = with_none(pd.concat(parts, ignore_index=True))
+    keys = samples["patient_id"].map(patient_key)
+    sources = samples["dataset"].map({name: dataset.card.source or "" for name, dataset in datasets.items()})
+    # A dataset that names no source may hold anyone's patients, so it ties an id together everywhere.
+    apart = (sources.groupby(keys).transform("nunique") > 1) & (sources != "").groupby(keys).transform("all")
+    samples["patient"] = keys.where(~apart, sources + ":" + keys)
+    if len(datasets) == 1:
+        return samples, list(next(iter(datasets.values())).card.notes)
+
+    images = [
+        part.to_dict("records")
+        for _, part in samples.drop_duplicates(["dataset", "image_id"]).groupby("dataset")
+    ]
+    leaks = [
+        _pair(left[a], right[b], _TWICE if left[a]["patient"] == right[b]["patient"] else _TWO_PATIENTS)
+        for left, right in combinations(images, 2)
+        for a, b in same_pictures([i["signature"] for i in left], [i["signature"] for i in right])
+    ]
+    _stop_on(leaks + split_leaks(samples))
+    notes = [f"{name}: {note}" for name, dataset in datasets.items() for note in dataset.card.notes]
+    if shared := _varied(samples, "patient", "dataset"):
+        notes.append(
+            f"Patient ids found in more than one dataset, each taken as one patient: {shared:,}. "
+            "If they are different people, ingest each dataset with its own --source."
+        )
+    return samples, notes + [
+        f"In the mix: {note}" for note in _spelling_notes(samples) + confound_notes(samples)
+    ]
+
+
+def _check_pair(both: str, one: StoredDataset, other: StoredDataset) -> None:
+    if one.card.fingerprint == other.card.fingerprint:
+        raise UserError(f"{both} are the same data, so every picture would count twice. Give only one.")
+    sources = {one.card.source, other.card.source}
+    if sources == {"cbis-ddsm", "ddsm"}:
+        raise UserError(
+            f"{both} leak into each other: CBIS-DDSM is a subset of DDSM under other patient ids. Use only one."
+        )
+    keys = {one.card.id_key, other.card.id_key}
+    if len(keys - {None}) == 2 and (None in sources or len(sources) == 1):
+        raise UserError(
+            f"{both} hashed their patient ids with different keys, so a patient in both would go unnoticed. "
+            "Ingest them with one --key-file or, if they share no patients, each with its own --source."
+        )
+
+
+def _pair(a: Mapping, b: Mapping, rule: str) -> Problem:
+    def named(image: Mapping) -> str:
+        dataset = f" in {image['dataset']}" if "dataset" in image else ""
+        return f"{image['image_id']} (patient {image['patient_id']}{dataset})"
+
+    return Problem(f"{named(a)} and {named(b)}", rule)
+
+
+def _stop_on(leaks: Iterable[Problem]) -> None:
+    if found := list(leaks):
+        raise UserError(
+            f"The data would leak between training and test ({counted(len(found), 'case')}):\n{describe(found)}"
+        )
+
+
+def _varied(samples: "pd.DataFrame", group: str, column: str) -> int:
+    return int((samples.groupby(group)[column].nunique() > 1).sum())
+
+
+def _spelling_notes(samples: "pd.DataFrame") -> list[str]:
+    count = _varied(samples, "patient", "patient_id")
+    note = "Patients whose id has several spellings (case, punctuation or leading zeros), each taken as one"
+    return [f"{note}: {count:,}."] if count else []

@@ -1,0 +1,269 @@
+"""An ingest from start to finish. Where its batches run is the caller's choice."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+import pandas as pd
+
+from mammo_ray.datasets import cell_lines
+from mammo_ray.datasets.audits import audit, patient_key, split_leaks
+from mammo_ray.datasets.cases import Case, cases_from_rows
+from mammo_ray.datasets.extraction import ASSUMED_RADIUS_MM, sample_of
+from mammo_ray.datasets.formats import checked_options, list_rows, provenance_of
+from mammo_ray.datasets.listing import Options
+from mammo_ray.datasets.problems import Problem, counted, describe, refusal
+from mammo_ray.datasets.shards import (
+    CaseJob,
+    Job,
+    Mapper,
+    batches_of,
+    digest,
+    stamps_of,
+    usable_receipts,
+    write_batch,
+)
+from mammo_ray.datasets.store import (
+    CARD,
+    MASS_CLASSES,
+    UNFINISHED,
+    Card,
+    Counts,
+    StoredDataset,
+    is_dataset,
+    open_dataset,
+    shard_file,
+)
+from mammo_ray.errors import UserError
+from mammo_ray.storage import Location, record_bytes
+
+Place = str | os.PathLike[str] | Location
+
+_REMEDY = "Mend these and run the same command again, or add --skip-bad to leave them out."
+_TEXT_COLUMNS = ["sample_id", "image_id", "lesion_id", "patient_id", "laterality", "view", "split", "vendor"]
+
+
+def map_here(function: Callable[[Any], Any], batches: Sequence[Any], title: str) -> Iterable[Any]:
+    return map(function, batches)
+
+
+def build_here(format: str, source: Place, dataset: Place, **options: Any) -> StoredDataset:
+    """Ingest in this process, without Ray."""
+    return build(format, source, dataset, map_here, **options)
+
+
+def build(
+    format: str,
+    source: Place,
+    dataset: Place,
+    mapper: Mapper,
+    tell: Callable[[str], object] = lambda text: None,
+    **options: Any,
+) -> StoredDataset:
+    """`tell` receives what the user should see and the card must not keep, such as paths that hold names."""
+    ingest = _Ingest(
+        Location.of(source), Location.of(dataset), checked_options(format, options), mapper, tell
+    )
+    ingest.check_places()
+    return ingest.cells() if format == "cells" else ingest.mammograms(format)
+
+
+@dataclass
+class _Ingest:
+    source: Location
+    dataset: Location
+    options: Options
+    mapper: Mapper
+    tell: Callable[[str], object]
+    left_out: list[Problem] = field(default_factory=list)
+    shards: dict[str, list[str]] = field(default_factory=dict)
+
+    def check_places(self) -> None:
+        self.source.require_reachable()
+        self.dataset.require_reachable()
+        if not self.source.exists():
+            raise UserError(f"{self.source} does not exist. Give the manifest or the folder to ingest.")
+        if not self.dataset.exists() or is_dataset(self.dataset) or (self.dataset / UNFINISHED).exists():
+            return
+        if not self.dataset.is_dir() or self.dataset.children():
+            raise UserError(f"{self.dataset} exists and is not a dataset. Give a new or empty folder.")
+
+    def mammograms(self, format: str) -> StoredDataset:
+        listing = list_rows(format, self.source, self.options)
+        cases, problems = cases_from_rows(listing.rows, listing.folder, labelled=True)
+        self.left_out += listing.left_out
+        self._settle(listing.problems + problems, leaks=_split_leaks(cases))
+        stamps = stamps_of([file for case in cases for file in case.files])
+        jobs = [CaseJob.of(case, stamps) for case in cases]
+        request = digest(jobs, self.options.source_name, self.options.phantom)
+        if finished := self._already_there(request):
+            return finished
+
+        measured = self._write(jobs)
+        samples = [
+            sample_of(e, measured[job.key]) for job in jobs if job.key in measured for e in job.case.entries
+        ]
+        table = pd.DataFrame(sorted(samples, key=lambda sample: sample["row"])).drop(columns=["image", "row"])
+        provenance = provenance_of(listing)
+        kept = list(dict.fromkeys(name for case in cases for entry in case.entries for name in entry.kept))
+        return self._close(
+            table,
+            "mammograms",
+            notes=[*provenance.notes, *listing.notes, *_position_notes(cases)],
+            kept_columns=kept,
+            source=self.options.source_name or provenance.source,
+            classes=MASS_CLASSES,
+            label_from=[name for name in provenance.label_from if name in kept],
+            id_key=listing.id_key,
+            request=request,
+        )
+
+    def cells(self) -> StoredDataset:
+        options = self.options
+        fields = cell_lines.list_fields(self.source, options)
+        request = digest(fields, options.model_dump(exclude={"skip_bad"}))
+        if finished := self._already_there(request):
+            return finished
+        lines = sorted({field.line for field in fields})
+        fields, problems = cell_lines.segment_fields(fields, options.min_size, self.mapper)
+        self._settle(problems)
+        chosen = cell_lines.choose_patches(fields, lines, options)
+        measured = self._write(chosen)
+        table = pd.DataFrame(
+            [s for f in chosen if f.key in measured for s in f.samples(lines, measured[f.key])]
+        )
+        note = (
+            f"Equal numbers of patches for each line, chosen from {sum(len(f.squares) for f in fields):,} objects "
+            f"of at least {options.min_size} pixels, in {table['patient_id'].nunique()} wells or fields."
+        )
+        return self._close(
+            table,
+            "cells",
+            notes=[note],
+            kept_columns=[],
+            source=options.source_name,
+            classes=lines,
+            label_from=[],
+            id_key=None,
+            request=request,
+        )
+
+    def _settle(self, problems: list[Problem], leaks: Sequence[Problem] = ()) -> None:
+        """Stop, or leave the faulty rows out if the user asked. Leaks are never skipped."""
+        stopping = [*([] if self.options.skip_bad else problems), *leaks]
+        if stopping:
+            raise refusal(self.source, stopping, "" if leaks else _REMEDY)
+        self.left_out += problems
+
+    def _already_there(self, request: str) -> StoredDataset | None:
+        if not is_dataset(self.dataset):
+            return None
+        existing = open_dataset(self.dataset)
+        if existing.card.request != request:
+            raise UserError(
+                f"{self.dataset} already holds a dataset made from other files or options, and datasets are "
+                "never overwritten. Give a new folder, or delete that one."
+            )
+        self.tell(f"{self.dataset} already holds these files; nothing was done.")
+        return existing
+
+    def _write(self, jobs: Sequence[Job]) -> dict[str, dict[str, Any]]:
+        """Store what earlier attempts have not. Returns what was measured, by the key of each stored job."""
+        receipts, problems = usable_receipts(self.dataset, {job.key for job in jobs}), []
+        done = {key for receipt in receipts for key in receipt.measured}
+        if done:
+            self.tell(f"Continuing: {len(done):,} of {counted(len(jobs), 'file')} are already stored.")
+        if pending := [job for job in jobs if job.key not in done]:
+            self._claim_folder()
+            for receipt, failed in self.mapper(
+                partial(write_batch, self.dataset), batches_of(pending), "Storing"
+            ):
+                receipts.append(receipt)
+                problems += failed
+        self._settle(sorted(problems, key=lambda problem: (len(problem.where), problem.where)))
+        measured = {}
+        for receipt in sorted(receipts, key=lambda receipt: receipt.shard):
+            for unit in receipt.units:
+                self.shards.setdefault(unit, []).append(receipt.shard)
+            for key, facts in receipt.measured.items():
+                measured[key] = facts | {
+                    "signature": bytes.fromhex(facts["signature"]),
+                    "shard": receipt.shard,
+                }
+        if not measured:
+            reasons = describe(self.left_out, shown=3)
+            raise UserError(f"{self.source} has nothing that can be ingested.\n{reasons}".strip())
+        return measured
+
+    def _claim_folder(self) -> None:
+        try:
+            (self.dataset / f"{UNFINISHED}/README").write_bytes(b"Run the same ingest command to continue.\n")
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to {self.dataset} ({error}). Give a folder that you may write to."
+            ) from error
+
+    def _close(
+        self,
+        table: pd.DataFrame,
+        kind: Literal["mammograms", "cells"],
+        notes: list[str],
+        kept_columns: list[str],
+        **described: Any,
+    ) -> StoredDataset:
+        table = table.astype(dict.fromkeys(_TEXT_COLUMNS + kept_columns, "str"))
+        notes = notes + audit(table, kind)
+        content = table.drop(columns=["shard", "signature", "intensity"])
+        fingerprint = digest(
+            described["classes"], content[sorted(content)].to_csv(index=False, lineterminator="\n")
+        )
+        samples = table.drop(columns="digest").to_parquet(index=False)
+        labels = table["label"].value_counts()
+        card = Card(
+            kind=kind,
+            fingerprint=fingerprint,
+            phantom=self.options.phantom,
+            kept_columns=kept_columns,
+            notes=notes,
+            excluded=[problem.exclusion() for problem in self.left_out],
+            counts=Counts(
+                patients=table["patient_id"].map(patient_key).nunique(),
+                images=table["image_id"].nunique(),
+                samples=len(table),
+                lesions=table.loc[table["has_lesion"], "lesion_id"].nunique(),
+                by_class={name: int(labels.get(index, 0)) for index, name in enumerate(described["classes"])},
+            ),
+            # Named by content, so that an ingest racing this one cannot replace it.
+            samples_file=f"samples-{digest(fingerprint, self.shards)[:12]}.parquet",
+            shards=self.shards,
+            **described,
+        )
+        (self.dataset / card.samples_file).write_bytes(samples)
+        if not (self.dataset / CARD).create(record_bytes(card)):
+            return self._already_there(card.request) or open_dataset(self.dataset)
+        self._remove_leftovers()
+        if self.left_out:
+            self.tell(f"Left out, and listed in {CARD}:\n{describe(self.left_out, shown=10)}")
+        return StoredDataset(self.dataset, card)
+
+    def _remove_leftovers(self) -> None:
+        """Shards of earlier attempts may hold pictures that the user has since withdrawn."""
+        for unit in ("image", "roi", "cell"):
+            listed = {shard_file(self.dataset, unit, name) for name in self.shards.get(unit, [])}
+            for file in set((self.dataset / unit).children()) - listed:
+                file.remove()
+        (self.dataset / UNFINISHED).remove()
+
+
+def _split_leaks(cases: list[Case]) -> list[Problem]:
+    rows = [(patient_key(e.patient_id or ""), e.patient_id, e.split) for case in cases for e in case.entries]
+    return split_leaks(pd.DataFrame(rows, columns=["patient", "patient_id", "split"]))
+
+
+def _position_notes(cases: list[Case]) -> list[str]:
+    positions = [entry.position for case in cases for entry in case.entries]
+    count = sum(bool(p.centre) and not (p.radius or p.box or p.outline or p.mask) for p in positions)
+    note = f"Lesions with a centre and no size, taken as about {2 * ASSUMED_RADIUS_MM} mm wide: {count:,}."
+    return [note] if count else []

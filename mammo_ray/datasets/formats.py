@@ -1,0 +1,144 @@
+"""The formats that `ingest` takes: each one's reader, its options, and what its labels mean."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from mammo_ray.datasets.listing import Listing, Options
+from mammo_ray.datasets.problems import Problem
+from mammo_ray.datasets.readers import cbis_ddsm, ddsm, folders, hospital, inbreast, mias
+from mammo_ray.datasets.tables import csv_bytes, read_table
+from mammo_ray.errors import UserError
+from mammo_ray.storage import Location
+
+
+@dataclass(frozen=True)
+class Provenance:
+    source: str | None = None
+    notes: tuple[str, ...] = ()
+    label_from: tuple[str, ...] = ()
+
+
+_SHARED_OPTIONS = {"source_name", "skip_bad", "phantom"}
+_OWN_OPTIONS = {
+    "manifest": set(),
+    "cells": {"min_size", "patch_size", "per_line", "patient_pattern"},
+    "dicom": {"table", "key_file"},
+    "cbis-ddsm": {"table", "all_findings"},
+    "ddsm": {"all_findings"},
+    "inbreast": {"table", "masses_only"},
+    "mias": {"table", "all_findings"},
+    "folders": {"table", "patient_pattern", "file_is_patient"},
+}
+_NO_CALLBACK = (
+    "Labels are the collection's pathology; benign includes findings that were not recalled or biopsied."
+)
+_BY_FOLDER = "Labels are those of the class folders."
+_NO_BIOPSY = "They are the radiologist's verdict, not biopsy results."
+# By the `collection` column, so that a manifest which was written out and edited keeps its provenance.
+_COLLECTIONS = {
+    "cbis-ddsm": Provenance(
+        "cbis-ddsm", (_NO_CALLBACK, "The files give no pixel spacing: 0.05 mm is assumed, of 0.042 to 0.05.")
+    ),
+    "ddsm": Provenance(
+        "ddsm", (_NO_CALLBACK, "Each scanner's grey levels were converted to optical density.")
+    ),
+    "inbreast": Provenance(
+        "inbreast",
+        (f"Labels are BI-RADS 1 to 3 (benign) against 4 to 6 (malignant). {_NO_BIOPSY}",),
+        ("birads",),
+    ),
+    "mias": Provenance("mias", ("Labels are the severity that the collection gives each finding.",)),
+    "cbis-ddsm-copies": Provenance("cbis-ddsm", (_BY_FOLDER,)),
+    "ddsm-copies": Provenance("ddsm", (_BY_FOLDER,)),
+    "inbreast-copies": Provenance(
+        "inbreast", (_BY_FOLDER, f"INbreast's labels come from BI-RADS. {_NO_BIOPSY}")
+    ),
+    "mias-copies": Provenance("mias", (_BY_FOLDER,)),
+}
+
+
+def _read_manifest(manifest: Location, options: Options) -> Listing:
+    return Listing(manifest.parent, read_table(manifest, ["image", "patient_id", "label"]))
+
+
+_READERS: dict[str, Callable[[Location, Options], Listing]] = {
+    "manifest": _read_manifest,
+    "dicom": hospital.read,
+    "cbis-ddsm": cbis_ddsm.read,
+    "ddsm": ddsm.read,
+    "inbreast": inbreast.read,
+    "mias": mias.read,
+    "folders": folders.read,
+}
+
+
+def checked_options(format: str, given: dict[str, Any]) -> Options:
+    if format not in _OWN_OPTIONS:
+        raise UserError(f"{format!r} is not a format. Choose from {', '.join(_OWN_OPTIONS)}.")
+    allowed = _SHARED_OPTIONS | _OWN_OPTIONS[format]
+    if foreign := given.keys() - allowed:
+        raise UserError(f"The format {format} does not take {_flags(foreign)}. It takes {_flags(allowed)}.")
+    paths = {name: str(given[name]) for name in ("table", "key_file") if given.get(name)}
+    try:
+        return Options(**given | paths)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{_flags({str(first['loc'][0])})} {first['input']!r}: {first['msg']}.") from error
+
+
+def list_rows(format: str, source: Location, options: Options) -> Listing:
+    return _READERS[format](source, options)
+
+
+def provenance_of(listing: Listing) -> Provenance:
+    """Of the collections that the rows name. Only rows of a single collection have a source."""
+    found = [
+        _COLLECTIONS.get(name, Provenance()) for name in sorted({row["collection"] for row in listing.rows})
+    ]
+    sources = {provenance.source for provenance in found}
+    if {"cbis-ddsm", "ddsm"} <= sources:
+        raise UserError(
+            "The rows mix CBIS-DDSM with DDSM, of which it is a subset under other ids. Use only one."
+        )
+    return Provenance(
+        source=sources.pop() if len(sources) == 1 else None,
+        notes=tuple(dict.fromkeys(note for provenance in found for note in provenance.notes)),
+        label_from=tuple(name for provenance in found for name in provenance.label_from),
+    )
+
+
+def write_manifest(format: str, source: Location, manifest: Location, **options: Any) -> list[Problem]:
+    """Write a reader's rows out for editing. Returns what has no row, which is also listed beside them."""
+    settings = checked_options(format, options)
+    if format not in _READERS or format == "manifest":
+        raise UserError(f"The format {format} has no manifest to write. Ingest it without --write-manifest.")
+    if manifest.exists() or not manifest.name.lower().endswith(".csv"):
+        raise UserError(f"{manifest} must be a new file whose name ends in .csv. Choose another name.")
+    source.require_reachable()
+    listing = list_rows(format, source, settings)
+    rows = []
+    for row in listing.rows:
+        paths = {name: listing.folder / row[name] for name in ("image", "mask") if row.given(name)}
+        cells = {name: row.text(name) for name in row.cells}
+        rows.append(
+            cells | {name: file.uri.removeprefix(f"{manifest.parent}/") for name, file in paths.items()}
+        )
+    manifest.write_bytes(csv_bytes(rows))
+    missing = listing.problems + listing.left_out
+    if missing:
+        reasons = [
+            {"what": problem.where, "value": problem.value, "reason": problem.rule} for problem in missing
+        ]
+        left_out_file(manifest).write_bytes(csv_bytes(reasons))
+    return missing
+
+
+def left_out_file(manifest: Location) -> Location:
+    return manifest.parent / f"{manifest.name[:-4]}.left-out.csv"
+
+
+def _flags(names: set[str]) -> str:
+    return ", ".join(sorted(f"--{name.removesuffix('_name').replace('_', '-')}" for name in names))

@@ -1,0 +1,52 @@
+"""What is wrong with a row or file, gathered so that the user sees everything at once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mammo_ray.datasets.store import Exclusion
+from mammo_ray.errors import UserError
+
+_SHOWN_FOR_EACH_RULE = 50
+
+
+@dataclass(frozen=True)
+class Problem:
+    where: str
+    """Such as `row 7`. A card may keep it."""
+    rule: str
+    """What is wrong and what to do, without ids or paths. A card may keep it."""
+    value: str = ""
+    """The cell or path at fault. Only the user sees it."""
+
+    def exclusion(self) -> Exclusion:
+        return Exclusion(what=self.where, reason=self.rule)
+
+
+class RowError(Exception):
+    """Raised with a rule and a value by code that does not know which row it is reading."""
+
+    def at(self, where: str) -> Problem:
+        return Problem(where, *self.args)
+
+
+def describe(problems: Sequence[Problem], shown: int = _SHOWN_FOR_EACH_RULE) -> str:
+    by_rule = defaultdict(list)
+    for problem in problems:
+        by_rule[problem.rule].append(f"    {problem.where}{': ' if problem.value else ''}{problem.value}")
+    lines = []
+    for rule, places in by_rule.items():
+        lines += [f"  {rule[0].upper()}{rule[1:]}", *places[:shown]]
+        if len(places) > shown:
+            lines.append(f"    and {len(places) - shown:,} more")
+    return "\n".join(lines)
+
+
+def refusal(subject: object, problems: Sequence[Problem], remedy: str = "") -> UserError:
+    return UserError(
+        f"{subject} has {counted(len(problems), 'problem')}:\n{describe(problems)}\n{remedy}".strip()
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

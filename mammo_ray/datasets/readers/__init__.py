@@ -1,0 +1,1 @@
+"""One reader for each collection. A reader only turns a download into manifest rows."""

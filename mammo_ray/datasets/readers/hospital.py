@@ -1,0 +1,250 @@
+"""A hospital's export: a tree of DICOM files of every kind, and a separate table of labels."""
+
+import hashlib
+import hmac
+import os
+import re
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from mammo_ray.datasets.audits import patient_key
+from mammo_ray.datasets.cases import for_each_file
+from mammo_ray.datasets.listing import Listing, Options, files_below
+from mammo_ray.datasets.problems import Problem, RowError, counted
+from mammo_ray.datasets.rows import POSITION_COLUMNS, parse_side
+from mammo_ray.datasets.tables import SUFFIXES, Row, read_table
+from mammo_ray.errors import UserError
+from mammo_ray.imaging import dicom
+from mammo_ray.imaging.reader import naming, starts_as_dicom
+from mammo_ray.imaging.scan import Header, ImageError
+from mammo_ray.storage import Location
+
+_HEADINGS = {
+    "sop": ("sopinstanceuid", "sop_instance_uid", "sop_uid"),
+    "patient_id": ("patient_id", "patientid", "patient", "mrn"),
+    "laterality": ("laterality", "side", "imagelaterality", "image_laterality"),
+    "study": (
+        *("studyinstanceuid", "study_instance_uid", "study_uid", "accessionnumber", "accession_number"),
+        *("accession", "studydate", "study_date", "study_id", "studyid", "study"),
+    ),
+}
+_IDENTIFYING = re.compile(r"name|birth|date|address|phone|mail|accession|uid$|(^|_)(dob|mrn|ssn|nhs|id)(_|$)")
+# Columns that the manifest knows and that may pass from the table to it.
+_PASSED_ON = {"label", "split", "view", "spacing_mm", "spacing_x_mm", "spacing_y_mm", *POSITION_COLUMNS}
+_MODALITIES = {"MG", "RG", "OT", ""}
+_RADIOGRAPHS = {"CR", "DX"}
+_LEAST_KEY_BYTES = 16
+
+
+@dataclass(frozen=True)
+class _Image:
+    file: Location
+    header: Header
+    sop: str
+    patient: str
+    study: str
+    study_names: frozenset[str]
+    """The UID, accession number, id and date: any of them may stand for the study in the table."""
+    special: str
+
+
+@dataclass(frozen=True)
+class _Unwanted:
+    reason: str
+
+
+def read(folder: Location, options: Options) -> Listing:
+    files = files_below(folder)
+    table = _label_table(folder, files, options.table)
+    keyed_by = [[sop] for sop in _HEADINGS["sop"]]
+    keyed_by += [[patient, side] for patient in _HEADINGS["patient_id"] for side in _HEADINGS["laterality"]]
+    try:
+        rows = read_table(table, *(["label", *columns] for columns in keyed_by))
+    except UserError as error:
+        simpler = "columns label and SOPInstanceUID, or label, patient_id and laterality. It has"
+        raise UserError(re.sub(r"columns label, sop.*?\. It has", simpler, str(error))) from error
+    key = _read_key(options.key_file)
+    listing = Listing(folder, id_key=_hashed(key, "check"))
+
+    images = _find_images(listing, [file for file in files if file != table], key)
+    by_breast = defaultdict(list)
+    for image in images.values():
+        by_breast[patient_key(image.patient), image.header.laterality].append(image)
+    labelled = set()
+    for row in rows:
+        try:
+            matches = _images_of(row, images, by_breast)
+        except RowError as error:
+            listing.problems.append(error.at(f"{table.name} {row.where}"))
+            continue
+        if not matches:
+            listing.left_out.append(Problem(f"{table.name} {row.where}", "the label has no usable image."))
+        for image in matches:
+            labelled.add(image.sop)
+            listing.rows.append(_manifest_row(listing, table, row, image, key))
+    for image in images.values():
+        if image.sop not in labelled:
+            where = f"image {_hashed(key, image.sop)}"
+            listing.left_out.append(Problem(where, "the image has no label.", listing.relative(image.file)))
+    if special := len({row["image_id"] for row in listing.rows if row["special_view"] != "standard"}):
+        listing.notes.append(
+            f"Spot, magnified, implant or synthetic views, marked in special_view: {special:,}. "
+            "Work-up views are taken because of a suspicion, so they can give the label away."
+        )
+    if dropped := [name for name in rows[0].cells if _IDENTIFYING.search(name) and not _is_key(name)]:
+        listing.notes.append(f"Columns not kept, as they may identify a patient: {', '.join(dropped)}.")
+    return listing
+
+
+def _label_table(folder: Location, files: list[Location], table: str | None) -> Location:
+    found = (
+        [Location.of(table)] if table else [file for file in files if file.name.lower().endswith(SUFFIXES)]
+    )
+    if len(found) != 1:
+        raise UserError(
+            f"{folder} holds {counted(len(found), 'table')}. Name the table of labels with --table."
+        )
+    return found[0]
+
+
+def _find_images(listing: Listing, files: list[Location], key: bytes) -> dict[str, _Image]:
+    images: dict[str, _Image] = {}
+    for file, found in for_each_file(_inspect, files).items():
+        # An export's paths often hold names, so the card gets a hash and only the terminal the path.
+        path = listing.relative(file)
+        where = f"file {_hashed(key, path)}"
+        if isinstance(found, ImageError):
+            listing.problems.append(Problem(where, f"the file cannot be used: {found.reason}", path))
+        elif isinstance(found, _Unwanted):
+            listing.left_out.append(Problem(where, found.reason, path))
+        elif images.setdefault(found.sop, found) is not found:
+            listing.left_out.append(Problem(where, "it repeats another file's SOPInstanceUID.", path))
+    return images
+
+
+def _inspect(file: Location) -> _Image | _Unwanted:
+    with naming(file), file.open() as stream:
+        if not starts_as_dicom(stream):
+            return _Unwanted("it is not a DICOM file.")
+        attributes = dicom.read_attributes(stream)
+
+        def text(keyword: str) -> str:
+            return str(attributes.get(keyword) or "").strip()
+
+        modality, part = text("Modality"), text("BodyPartExamined").upper()
+        of_breast = modality in _MODALITIES and (modality == "MG" or part in ("BREAST", ""))
+        if "DirectoryRecordSequence" in attributes or not (
+            of_breast or (modality in _RADIOGRAPHS and part == "BREAST")
+        ):
+            return _Unwanted("it is not a mammogram.")
+        if "Rows" not in attributes and modality != "MG":
+            return _Unwanted("it is not a mammogram.")
+        try:
+            header = dicom.header_of(attributes)
+        except ImageError as error:
+            if "Rows" not in attributes:
+                raise
+            return _Unwanted(error.reason)
+        if not text("SOPInstanceUID"):
+            raise ImageError("it has no SOPInstanceUID. Export it again.")
+        names = map(text, ("StudyInstanceUID", "AccessionNumber", "StudyID", "StudyDate"))
+        return _Image(
+            file,
+            header,
+            sop=text("SOPInstanceUID"),
+            patient=text("PatientID"),
+            study=text("StudyInstanceUID"),
+            study_names=frozenset(_study_name(name) for name in names if name),
+            special="+".join(dicom.special_views(attributes)) or "standard",
+        )
+
+
+def _is_key(column: str) -> bool:
+    return column == "lesion_id" or any(column in names for names in _HEADINGS.values())
+
+
+def _cell(row: Row, meaning: str) -> str:
+    return next((row.given(name) for name in _HEADINGS[meaning] if row.given(name)), "")
+
+
+def _study_name(text: str) -> str:
+    date = re.fullmatch(r"(\d{4})[-/.](\d\d)[-/.](\d\d)(?:[ T]00:00:00)?", text)
+    return patient_key("".join(date.groups()) if date else text)
+
+
+def _images_of(row: Row, images: dict[str, _Image], by_breast: dict[tuple, list[_Image]]) -> list[_Image]:
+    patient = _cell(row, "patient_id")
+    if sop := _cell(row, "sop"):
+        matches = [images[sop]] if sop in images else []
+        if matches and not (patient or matches[0].patient):
+            raise RowError("the image has no PatientID. Give the table a patient_id column.", sop)
+        return matches
+    side = parse_side(Row(row.where, {"laterality": _cell(row, "laterality")}))
+    if not (patient and side):
+        raise RowError("the row needs a SOPInstanceUID, or a patient and a side.")
+    study, view = _cell(row, "study"), row.given("view").upper()
+    matches = [
+        image
+        for image in by_breast.get((patient_key(patient), side), [])
+        if (not study or _study_name(study) in image.study_names) and view in ("", image.header.view)
+    ]
+    if len({image.patient for image in matches}) > 1:
+        matches = [image for image in matches if image.patient == patient]
+    if len({image.study for image in matches}) > 1:
+        rule = "the patient has several studies of this side. Add a column study: its UID, accession number or date."
+        raise RowError(rule, patient)
+    if len(matches) > 1 and any(row.given(column) for column in POSITION_COLUMNS):
+        raise RowError(
+            "a lesion's position fits one image, and the row matches several. Add SOPInstanceUID.", patient
+        )
+    return matches
+
+
+def _manifest_row(listing: Listing, table: Location, row: Row, image: _Image, key: bytes) -> Row:
+    patient = _hashed(key, patient_key(_cell(row, "patient_id") or image.patient))
+    cells = {
+        name: value
+        for name, value in row.cells.items()
+        if name in _PASSED_ON or not (_is_key(name) or _IDENTIFYING.search(name))
+    }
+    if row.given("mask"):
+        cells["mask"] = (table.parent / row["mask"].replace("\\", "/")).uri
+    # One row for a breast says that its views show one finding.
+    lesion = row.given("lesion_id") or ("" if _cell(row, "sop") else f"{image.study} {row['label']}")
+    located = any(row.given(column) for column in POSITION_COLUMNS)
+    paired = lesion and (row.given("lesion_id") or not located)
+    cells |= {
+        "image": listing.relative(image.file),
+        "image_id": _hashed(key, image.sop),
+        "patient_id": patient,
+        "lesion_id": _hashed(key, f"{patient} {image.header.laterality} {lesion}") if paired else "",
+        "laterality": image.header.laterality or _cell(row, "laterality"),
+        "view": image.header.view or row["view"],
+        "special_view": image.special,
+    }
+    return Row(f"{table.name} {row.where}", cells, row.decimal_comma)
+
+
+def _hashed(key: bytes, text: str) -> str:
+    return hmac.new(key, text.encode(), hashlib.sha256).hexdigest()[:20]
+
+
+def _read_key(key_file: str | None) -> bytes:
+    """The user's key; by default one that is made on first use and kept outside every dataset."""
+    if key_file:
+        place = Location.of(key_file)
+    else:
+        folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "mammo-ray")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        place = Location.of(folder / "patient-ids.key")
+        if place.create(secrets.token_hex(32).encode()):
+            Path(place.path).chmod(0o600)
+    key = place.read_bytes().strip() if place.exists() and not place.is_dir() else b""
+    if len(key) < _LEAST_KEY_BYTES:
+        raise UserError(
+            f"{place} must be a file of at least {_LEAST_KEY_BYTES} secret characters. "
+            "Make one with `openssl rand -hex 32`."
+        )
+    return key

@@ -1,0 +1,155 @@
+"""DICOM files: what is refused from the header, what the header says, and the pixels."""
+
+from typing import IO
+
+import imagecodecs
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.encaps import generate_frames
+from pydicom.pixels import pixel_array
+
+from mammo_ray.imaging.raster import grey_levels
+from mammo_ray.imaging.scan import SPACING_RANGE_MM, Header, ImageError, Scan, look_up
+from mammo_ray.imaging.voi import grey_table, values_of
+
+_FOR_PROCESSING = {
+    uid.DigitalMammographyXRayImageStorageForProcessing,
+    uid.DigitalXRayImageStorageForProcessing,
+}
+_TOMOSYNTHESIS = {
+    uid.BreastTomosynthesisImageStorage,
+    uid.BreastProjectionXRayImageStorageForPresentation,
+    uid.BreastProjectionXRayImageStorageForProcessing,
+}
+# SNOMED CT codes, then the SNOMED RT codes that older units write.
+_VIEW_CODES = {
+    "CC": ("399162004", "R-10242"),
+    "MLO": ("399368009", "R-10226"),
+    "ML": ("399260004", "R-10224"),
+    "LM": ("399352003", "R-10228"),
+    "LMO": ("399099002", "R-10230"),
+    "FB": ("399196006", "R-10244"),
+    "XCCL": ("399192008", "R-1024A"),
+    "XCCM": ("399101009", "R-1024B"),
+}
+_MODIFIER_CODES = {
+    "spot": ("399055006", "R-102D7"),
+    "magnified": ("399163009", "R-102D6"),
+    "implant": ("399209000", "R-102D5"),
+}
+# Contact views have a factor of about 1.07; magnification stands start at 1.5.
+_MAGNIFIED_FROM = 1.3
+
+
+def is_dicom(start: bytes) -> bool:
+    """From a file's first 132 bytes. Without a preamble, it opens with an element of group 2 or 8."""
+    return start[128:132] == b"DICM" or start[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def read_attributes(file: IO[bytes], pixels: bool = False) -> Dataset:
+    dataset = pydicom.dcmread(file, force=True, stop_before_pixels=not pixels)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = (
+            uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        )
+    return dataset
+
+
+def header_of(dataset: Dataset) -> Header:
+    """Raises ImageError for anything but one processed, two-dimensional picture."""
+    sop_class = dataset.get("SOPClassUID")
+    if sop_class in _TOMOSYNTHESIS or int(dataset.get("NumberOfFrames") or 1) > 1:
+        raise ImageError("it is tomosynthesis or another multi-frame image. Use the 2-D mammogram.")
+    if sop_class in _FOR_PROCESSING or _text(dataset, "PresentationIntentType") == "FOR PROCESSING":
+        raise ImageError("it holds raw detector values (FOR PROCESSING). Use the FOR PRESENTATION image.")
+    if not (dataset.get("Rows") and dataset.get("Columns")):
+        raise ImageError("it is a DICOM file without an image, or is cut short. Use the mammogram's file.")
+    if dataset.get("BitsAllocated") not in (1, 8, 16) or _text(dataset, "PhotometricInterpretation") in (
+        "PALETTE COLOR",
+        "",
+    ):
+        raise ImageError("its pixels are not grey levels of up to 16 bits. Use the original mammogram.")
+    side = _text(dataset, "ImageLaterality") or _text(dataset, "Laterality")
+    return Header(
+        width=int(dataset.Columns),
+        height=int(dataset.Rows),
+        spacing_mm=_spacing(dataset),
+        vendor=str(dataset.get("Manufacturer") or "").strip() or None,
+        laterality=side if side in ("L", "R") else None,
+        view=_text(dataset, "ViewPosition") or next(iter(_coded(_views(dataset), _VIEW_CODES)), None),
+    )
+
+
+def special_views(dataset: Dataset) -> list[str]:
+    """Which of spot, magnified, implant and synthetic this view is."""
+    modifiers = [item for view in _views(dataset) for item in view.get("ViewModifierCodeSequence") or []]
+    kinds = set(_coded([*modifiers, *(dataset.get("ViewModifierCodeSequence") or [])], _MODIFIER_CODES))
+    if float(dataset.get("EstimatedRadiographicMagnificationFactor") or 1) >= _MAGNIFIED_FROM:
+        kinds.add("magnified")
+    if "SPOT" in _text(dataset, "PaddleDescription"):
+        kinds.add("spot")
+    if _text(dataset, "BreastImplantPresent") == "YES":
+        kinds.add("implant")
+    description = f"{_text(dataset, 'ImageType')} {_text(dataset, 'SeriesDescription')}"
+    if any(word in description for word in ("GENERATED_2D", "C-VIEW", "V-PREVIEW", "INSIGHT 2D", "SYNTH")):
+        kinds.add("synthetic")
+    return sorted(kinds)
+
+
+def decode(file: IO[bytes]) -> Scan:
+    dataset = read_attributes(file, pixels=True)
+    header = header_of(dataset)
+    if "PixelData" not in dataset:
+        raise ImageError("it ends before its pixels do. Copy or download it again.")
+    codes = _stored_codes(dataset)
+    if codes.shape[:2] != (header.height, header.width):
+        raise ImageError("its pixels do not have the size that its header states. Export it again.")
+    if codes.ndim == 3:
+        return Scan(grey_levels(codes, white=(1 << dataset.BitsStored) - 1), header)
+    return Scan(look_up(grey_table(dataset), codes.astype(np.uint16, copy=False)), header)
+
+
+def _stored_codes(dataset: Dataset) -> np.ndarray:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in (uid.JPEG2000Lossless, uid.JPEG2000) and dataset.get("SamplesPerPixel", 1) == 1:
+        # The same OpenJPEG as pydicom's plug-ins, in a faster build and without their copies.
+        frame = next(generate_frames(dataset.PixelData, number_of_frames=1))
+        return imagecodecs.jpeg2k_decode(frame, numthreads=1)
+    if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit):
+        # GDCM ends the whole process on some damaged streams, and cannot read 12-bit lossy JPEG.
+        return decode_jpeg(next(generate_frames(dataset.PixelData, number_of_frames=1)))
+    if syntax in uid.JPEGLSTransferSyntaxes:
+        return pixel_array(dataset, decoding_plugin="pyjpegls")
+    return pixel_array(dataset, decoding_plugin="pillow" if syntax == uid.JPEGBaseline8Bit else "")
+
+
+def decode_jpeg(stream: bytes) -> np.ndarray:
+    """A lossless or 12-bit JPEG stream."""
+    # The decoder would fill a missing part with grey and say nothing.
+    if b"\xff\xd9" not in stream[-1024:]:
+        raise ImageError("it ends before its pixels do. Copy or download it again.")
+    return imagecodecs.jpeg_decode(stream)
+
+
+def _spacing(dataset: Dataset) -> tuple[float, float] | None:
+    low, high = SPACING_RANGE_MM
+    for keyword in ("PixelSpacing", "ImagerPixelSpacing"):
+        values = [float(value or 0) for value in values_of(dataset, keyword)]
+        if values and all(low <= value <= high for value in values):
+            return values[-1], values[0]
+    return None
+
+
+def _text(dataset: Dataset, keyword: str) -> str:
+    return " ".join(map(str, values_of(dataset, keyword))).strip().upper()
+
+
+def _views(dataset: Dataset) -> list[Dataset]:
+    return list(dataset.get("ViewCodeSequence") or [])
+
+
+def _coded(items: list[Dataset], codes: dict[str, tuple[str, str]]) -> list[str]:
+    found = {_text(item, "CodeValue") for item in items}
+    return [name for name, values in codes.items() if found.intersection(values)]

@@ -1,0 +1,81 @@
+"""PNG, TIFF, PGM and JPEG files, at their full depth."""
+
+import re
+from typing import IO
+
+import cv2
+import imagecodecs
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from mammo_ray.imaging.scan import WHITE, Header, ImageError, Scan, look_up, to_levels
+
+SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
+
+_PGM_WHITE = re.compile(rb"P5(?:(?:\s|#[^\n]*\n)+(\d+)){3}")
+_TIFF_PHOTOMETRIC, _TIFF_PLANAR = 262, 284
+
+# Header applies our own limit, which is higher than Pillow's.
+Image.MAX_IMAGE_PIXELS = None
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def read_header(file: IO[bytes]) -> Header:
+    return Header(*_open(file).size)
+
+
+def decode(file: IO[bytes]) -> Scan:
+    # Pillow reads headers, and notices a truncated JPEG, but would drop 16-bit colour to 8 bits.
+    image = _open(file)
+    header = Header(*image.size)
+    if image.format in ("JPEG", "MPO") or image.mode in ("1", "P"):
+        return Scan(grey_levels(np.asarray(image.convert("L"))), header)
+    file.seek(0)
+    data = file.read()
+    if image.format == "PNG":
+        return Scan(grey_levels(imagecodecs.png_decode(data)), header)
+    if image.format == "TIFF":
+        tags = image.getexif()
+        values = imagecodecs.tiff_decode(data)
+        planar = values.ndim == 3 and tags.get(_TIFF_PLANAR) == 2
+        levels = grey_levels(np.moveaxis(values, 0, -1) if planar else values)
+        return Scan(WHITE - levels if tags.get(_TIFF_PHOTOMETRIC) == 0 else levels, header)
+    grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
+    if grey is None:
+        raise ImageError("it ends before its pixels do. Copy or download it again.")
+    declared = int(found[1]) if (found := _PGM_WHITE.match(data)) else WHITE
+    return Scan(grey_levels(grey, None if declared == WHITE else declared), header)
+
+
+def grey_levels(values: np.ndarray, white: int | None = None) -> np.ndarray:
+    """Grey, grey with alpha, RGB or RGBA as uint16 levels.
+
+    Without `white`, the depth is the least of 8, 10, 12, 14 and 16 bits that holds the brightest pixel:
+    exports often leave a 12-bit picture unscaled in a 16-bit file, which then does not say so.
+    """
+    if values.ndim == 3:
+        values = values[..., 0] if values.shape[2] < 3 else _grey(values)
+    low, high = values.min(), values.max()
+    if not 0 <= low <= high <= WHITE:
+        raise ImageError("its values do not lie within 0 and 65,535. Save it with 8 or 16 unsigned bits.")
+    if values.dtype.kind == "f" and high <= 1:
+        return to_levels(values)
+    white = white or next(top for top in (255, 1023, 4095, 16383, WHITE) if high <= top)
+    codes = values if values.dtype.kind == "u" else values.astype(np.uint16)
+    return look_up(to_levels(np.arange(white + 1) / white), codes)
+
+
+def _grey(colour: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(np.ascontiguousarray(colour[..., :3]), cv2.COLOR_RGB2GRAY)
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    try:
+        image = Image.open(file, formats=("PNG", "JPEG", "TIFF", "PPM"))
+    except UnidentifiedImageError as error:
+        raise ImageError(
+            "it is not a readable DICOM, PNG, TIFF, PGM, JPEG or LJPEG image. Copy or export it again."
+        ) from error
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        raise ImageError("it is a multi-frame TIFF. Save each picture as its own file.")
+    return image

@@ -1,0 +1,72 @@
+"""The one image reader, for ingest and prediction. A file's content decides its format, except for LJPEG."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from mammo_ray.imaging import dicom, ljpeg, raster
+from mammo_ray.imaging.scan import Header, ImageError, Scan
+from mammo_ray.storage import Location
+
+# pydicom warns of each malformed attribute, quoting its value, which may identify a patient.
+warnings.filterwarnings("ignore", module=r"pydicom\b")
+
+
+def read_image(path: str | os.PathLike[str] | Location) -> Scan:
+    """Decode a DICOM, PNG, TIFF, PGM, JPEG or DDSM LJPEG file, local or in S3."""
+    file = Location.of(path)
+    with naming(file):
+        if _is_ljpeg(file):
+            return ljpeg.decode(file)
+        # A file past the limits is refused before it is fetched or held in memory.
+        with file.open() as stream:
+            _header(stream)
+        stream = io.BytesIO(file.read_bytes())
+        return dicom.decode(stream) if starts_as_dicom(stream) else raster.decode(stream)
+
+
+def read_header(file: Location) -> Header:
+    """Size, spacing and view, without decoding. Refuses what `read_image` would refuse from the header."""
+    with naming(file):
+        if _is_ljpeg(file):
+            return ljpeg.describe(file).header
+        with file.open() as stream:
+            return _header(stream)
+
+
+def starts_as_dicom(stream: IO[bytes]) -> bool:
+    start = stream.read(132)
+    stream.seek(0)
+    return dicom.is_dicom(start)
+
+
+@contextmanager
+def naming(file: Location) -> Iterator[None]:
+    """Turn whatever goes wrong with one file into an ImageError that names it."""
+    try:
+        yield
+    except ImageError as error:
+        raise ImageError(error.reason, file) from error
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        raise ImageError("there is no such file. Correct the path.", file) from error
+    except PermissionError as error:
+        raise ImageError("you may not read it. Ask for access.", file) from error
+    except MemoryError:
+        raise
+    except Exception as error:
+        # Each decoder has its own exceptions for damaged input, and most are not documented.
+        reason = f"it is truncated or cannot be decoded ({type(error).__name__}). Copy or export it again."
+        raise ImageError(reason, file) from error
+
+
+def _header(stream: IO[bytes]) -> Header:
+    if starts_as_dicom(stream):
+        return dicom.header_of(dicom.read_attributes(stream))
+    return raster.read_header(stream)
+
+
+def _is_ljpeg(file: Location) -> bool:
+    return file.name.upper().endswith(".LJPEG")
