@@ -106,12 +106,12 @@ def _check_pair(both: str, one: StoredDataset, other: StoredDataset) -> None:
     sources = {one.card.source, other.card.source}
     if sources == {"cbis-ddsm", "ddsm"}:
         raise UserError(
-            f"{both} leak into each other: CBIS-DDSM is a subset of DDSM under other patient ids. Use only one."
+            f"{both} leak into each other: CBIS-DDSM is a subset of DDSM under other ids. Use only one."
         )
     keys = {one.card.id_key, other.card.id_key}
     if len(keys - {None}) == 2 and (None in sources or len(sources) == 1):
         raise UserError(
-            f"{both} hashed their patient ids with different keys, so a patient in both would go unnoticed. "
+            f"{both} hashed their patient ids with different keys, so one in both would go unnoticed. "
             "Ingest them with one --key-file or, if they share no patients, each with its own --source."
         )
 
@@ -127,7 +127,7 @@ def _pair(a: Mapping, b: Mapping, rule: str) -> Problem:
 def _stop_on(leaks: Iterable[Problem]) -> None:
     if found := list(leaks):
         raise UserError(
-            f"The data would leak between training and test ({counted(len(found), 'case')}):\n{describe(found)}"
+            f"The data would leak into the test set ({counted(len(found), 'case')}):\n{describe(found)}"
         )
 
 

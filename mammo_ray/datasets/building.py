@@ -135,7 +135,7 @@ class _Ingest:
             [s for f in chosen if f.key in measured for s in f.samples(lines, measured[f.key])]
         )
         note = (
-            f"Equal numbers of patches for each line, chosen from {sum(len(f.squares) for f in fields):,} objects "
+            f"Equal counts for each line, from {sum(len(f.squares) for f in fields):,} objects "
             f"of at least {options.min_size} pixels, in {table['patient_id'].nunique()} wells or fields."
         )
         return self._close(

@@ -76,7 +76,7 @@ def cases_from_rows(
         faults = [] if isinstance(entry, Entry) else entry
         found = {path: headers[locate(path)] for path in (row.given("image"), row.given("mask")) if path}
         faults += [
-            Problem(row.where, f"the file cannot be used: {header.reason}", path)
+            Problem.of_file(row.where, header, path)
             for path, header in found.items()
             if isinstance(header, ImageError)
         ]
@@ -138,8 +138,10 @@ def _check_against_siblings(entry: Entry, earlier: list[Entry]) -> None:
 
 def _named(by_file: dict[Location, list[Entry]], folder: Location) -> list[Case]:
     """Fill in missing ids, in a way that does not depend on where the files are kept."""
-    outside = [file.parent.uri for file in by_file if not file.uri.startswith(f"{folder}/")]
-    common = os.path.commonprefix([f"{parent}/" for parent in outside]).rpartition("/")[0]
+    outside = [
+        f"/{file.parent.path.lstrip('/')}" for file in by_file if not file.uri.startswith(f"{folder}/")
+    ]
+    common = os.path.commonpath(outside or ["/"])
     owners = defaultdict(set)
     for entry in (entry for entries in by_file.values() for entry in entries if entry.lesion_id):
         owners[entry.lesion_id].add(patient_key(entry.patient_id or ""))
@@ -156,8 +158,9 @@ def _named(by_file: dict[Location, list[Entry]], folder: Location) -> list[Case]
 
     cases = []
     for file, entries in by_file.items():
-        root = folder.uri if file.uri.startswith(f"{folder}/") else common
-        image_id = next((e.image_id for e in entries if e.image_id), file.uri.removeprefix(f"{root}/"))
+        root = folder.path if file.uri.startswith(f"{folder}/") else common
+        path = file.path.lstrip("/").removeprefix(f"{root.strip('/')}/")
+        image_id = next((entry.image_id for entry in entries if entry.image_id), path)
         named = []
         for number, entry in enumerate(entries, 1):
             sample_id = entry.sample_id or (image_id if len(entries) == 1 else f"{image_id}#{number}")

@@ -12,7 +12,7 @@ from mammo_ray.datasets.extraction import measure
 from mammo_ray.datasets.listing import Options, files_below
 from mammo_ray.datasets.problems import Problem
 from mammo_ray.datasets.readers.folders import patient_finder
-from mammo_ray.datasets.shards import Mapper, Pictures, batches_of, digest, file_problems, job_key, stamps_of
+from mammo_ray.datasets.shards import Mapper, Pictures, batches_of, digest, job_key, stamps_of
 from mammo_ray.datasets.store import row_from_picture
 from mammo_ray.errors import UserError
 from mammo_ray.imaging import raster
@@ -75,8 +75,8 @@ def list_fields(folder: Location, options: Options) -> list[Field]:
     lines = {path.partition("/")[0] for path in paths.values() if "/" in path}
     if len(lines) < 2 or any("/" not in path for path in paths.values()):
         raise UserError(
-            f"{folder} must hold one folder of images for each of at least two cell lines, and no images beside "
-            f"them. It has {len(lines)} such folders and {len(files)} images."
+            f"{folder} must hold a folder of images for each of at least two cell lines, and no images "
+            f"beside them. It has {len(lines)} such folders and {len(files)} images."
         )
     find_group = patient_finder(options.patient_pattern) if options.patient_pattern else _well
     stamps, fields = stamps_of(files), []
@@ -123,7 +123,7 @@ def _segment(min_size: int, fields: Sequence[Field]) -> tuple[list[Field], list[
         try:
             found.append(replace(field, squares=tuple(find_cells(read_image(field.file).levels, min_size))))
         except ImageError as error:
-            problems += file_problems(field.places, error)
+            problems.append(Problem.of_file(field.image_id, error))
     return found, problems
 
 

@@ -115,8 +115,8 @@ def write_manifest(format: str, source: Location, manifest: Location, **options:
     settings = checked_options(format, options)
     if format not in _READERS or format == "manifest":
         raise UserError(f"The format {format} has no manifest to write. Ingest it without --write-manifest.")
-    if manifest.exists() or not manifest.name.lower().endswith(".csv"):
-        raise UserError(f"{manifest} must be a new file whose name ends in .csv. Choose another name.")
+    if not manifest.name.lower().endswith(".csv"):
+        raise UserError(f"--write-manifest {manifest} must end in .csv. Choose another name.")
     source.require_reachable()
     listing = list_rows(format, source, settings)
     rows = []
@@ -126,7 +126,9 @@ def write_manifest(format: str, source: Location, manifest: Location, **options:
         rows.append(
             cells | {name: file.uri.removeprefix(f"{manifest.parent}/") for name, file in paths.items()}
         )
-    manifest.write_bytes(csv_bytes(rows))
+    data = csv_bytes(rows)
+    if not manifest.create(data) and manifest.read_bytes() != data:
+        raise UserError(f"{manifest} exists with other rows, perhaps your edits. Choose another name.")
     missing = listing.problems + listing.left_out
     if missing:
         reasons = [

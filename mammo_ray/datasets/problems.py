@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mammo_ray.datasets.store import Exclusion
 from mammo_ray.errors import UserError
+from mammo_ray.imaging.scan import ImageError
 
 _SHOWN_FOR_EACH_RULE = 50
 
@@ -18,6 +19,10 @@ class Problem:
     """What is wrong and what to do, without ids or paths. A card may keep it."""
     value: str = ""
     """The cell or path at fault. Only the user sees it."""
+
+    @classmethod
+    def of_file(cls, where: str, error: ImageError, path: str = "") -> "Problem":
+        return cls(where, f"the file cannot be used: {error.reason}", path or error.file)
 
     def exclusion(self) -> Exclusion:
         return Exclusion(what=self.where, reason=self.rule)

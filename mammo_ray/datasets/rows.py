@@ -38,7 +38,7 @@ _SPLITS = {
 
 @dataclass(frozen=True)
 class Position:
-    """Where a row says that its lesion is. The first that is given of box, centre, outline and mask counts."""
+    """Where a row says that its lesion is. A box outranks a circle, and that an outline or a mask."""
 
     box: Box | None = None
     centre: tuple[float, float] | None = None

@@ -114,7 +114,7 @@ def write_batch(dataset: Location, jobs: Sequence[Job]) -> tuple[Receipt, list[P
         try:
             pictures, facts = job.produce()
         except ImageError as error:
-            problems += file_problems(job.places, error)
+            problems += [Problem.of_file(place, error) for place in job.places]
             continue
         content = hashlib.sha256()
         for unit, new in pictures.items():
@@ -134,11 +134,6 @@ def write_batch(dataset: Location, jobs: Sequence[Job]) -> tuple[Receipt, list[P
     if measured:
         (dataset / f"{UNFINISHED}/{receipt.shard}.receipt").write_bytes(record_bytes(receipt))
     return receipt, problems
-
-
-def file_problems(places: Sequence[str], error: ImageError) -> list[Problem]:
-    file = str(error).removesuffix(f": {error.reason}")
-    return [Problem(place, f"the file cannot be used: {error.reason}", file) for place in places]
 
 
 def usable_receipts(dataset: Location, keys: set[str]) -> list[Receipt]:

@@ -10,7 +10,7 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels import pixel_array
 
 from mammo_ray.imaging.raster import grey_levels
-from mammo_ray.imaging.scan import SPACING_RANGE_MM, Header, ImageError, Scan, look_up
+from mammo_ray.imaging.scan import CUT_SHORT, SPACING_RANGE_MM, Header, ImageError, Scan, look_up
 from mammo_ray.imaging.voi import grey_table, values_of
 
 _FOR_PROCESSING = {
@@ -37,6 +37,12 @@ _MODIFIER_CODES = {
     "spot": ("399055006", "R-102D7"),
     "magnified": ("399163009", "R-102D6"),
     "implant": ("399209000", "R-102D5"),
+}
+_PLUGINS = {
+    uid.JPEGLSLossless: "pyjpegls",
+    uid.JPEGLSNearLossless: "pyjpegls",
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.RLELossless: "pydicom",
 }
 # Contact views have a factor of about 1.07; magnification stands start at 1.5.
 _MAGNIFIED_FROM = 1.3
@@ -102,7 +108,7 @@ def decode(file: IO[bytes]) -> Scan:
     dataset = read_attributes(file, pixels=True)
     header = header_of(dataset)
     if "PixelData" not in dataset:
-        raise ImageError("it ends before its pixels do. Copy or download it again.")
+        raise ImageError(CUT_SHORT)
     codes = _stored_codes(dataset)
     if codes.shape[:2] != (header.height, header.width):
         raise ImageError("its pixels do not have the size that its header states. Export it again.")
@@ -120,16 +126,14 @@ def _stored_codes(dataset: Dataset) -> np.ndarray:
     if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit):
         # GDCM ends the whole process on some damaged streams, and cannot read 12-bit lossy JPEG.
         return decode_jpeg(next(generate_frames(dataset.PixelData, number_of_frames=1)))
-    if syntax in uid.JPEGLSTransferSyntaxes:
-        return pixel_array(dataset, decoding_plugin="pyjpegls")
-    return pixel_array(dataset, decoding_plugin="pillow" if syntax == uid.JPEGBaseline8Bit else "")
+    return pixel_array(dataset, decoding_plugin=_PLUGINS.get(syntax, ""))
 
 
 def decode_jpeg(stream: bytes) -> np.ndarray:
     """A lossless or 12-bit JPEG stream."""
     # The decoder would fill a missing part with grey and say nothing.
     if b"\xff\xd9" not in stream[-1024:]:
-        raise ImageError("it ends before its pixels do. Copy or download it again.")
+        raise ImageError(CUT_SHORT)
     return imagecodecs.jpeg_decode(stream)
 
 

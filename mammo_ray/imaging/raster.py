@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from mammo_ray.imaging.scan import WHITE, Header, ImageError, Scan, look_up, to_levels
+from mammo_ray.imaging.scan import CUT_SHORT, WHITE, Header, ImageError, Scan, look_up, to_levels
 
 SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 
@@ -42,7 +42,7 @@ def decode(file: IO[bytes]) -> Scan:
         return Scan(WHITE - levels if tags.get(_TIFF_PHOTOMETRIC) == 0 else levels, header)
     grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
     if grey is None:
-        raise ImageError("it ends before its pixels do. Copy or download it again.")
+        raise ImageError(CUT_SHORT)
     declared = int(found[1]) if (found := _PGM_WHITE.match(data)) else WHITE
     return Scan(grey_levels(grey, None if declared == WHITE else declared), header)
 

@@ -1,5 +1,6 @@
 """The one image reader, for ingest and prediction. A file's content decides its format, except for LJPEG."""
 
+import errno
 import io
 import os
 import warnings
@@ -54,12 +55,19 @@ def naming(file: Location) -> Iterator[None]:
         raise ImageError("there is no such file. Correct the path.", file) from error
     except PermissionError as error:
         raise ImageError("you may not read it. Ask for access.", file) from error
-    except MemoryError:
-        raise
     except Exception as error:
+        if _is_not_the_files_fault(error):
+            raise
         # Each decoder has its own exceptions for damaged input, and most are not documented.
         reason = f"it is truncated or cannot be decoded ({type(error).__name__}). Copy or export it again."
         raise ImageError(reason, file) from error
+
+
+def _is_not_the_files_fault(error: Exception) -> bool:
+    """An outage or a lack of memory must not pass for a bad file, which the user may have asked to skip."""
+    from_system = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+    from_network = type(error).__module__.startswith(("botocore", "aiobotocore", "aiohttp", "fsspec"))
+    return from_system or from_network or isinstance(error, MemoryError | TimeoutError)
 
 
 def _header(stream: IO[bytes]) -> Header:

@@ -10,6 +10,7 @@ WHITE = 65535
 MAX_PIXELS = 200_000_000
 MIN_SIDE = 8
 SPACING_RANGE_MM = (0.001, 5.0)
+CUT_SHORT = "it ends before its pixels do. Copy or download it again."
 
 
 class ImageError(UserError):
@@ -17,7 +18,10 @@ class ImageError(UserError):
 
     def __init__(self, reason: str, file: object = None) -> None:
         super().__init__(f"{file}: {reason}" if file else reason)
-        self.reason = reason
+        self.reason, self.file = reason, str(file or "")
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.reason, self.file)
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,9 @@ def read(folder: Location, options: Options) -> Listing:
         except RowError as error:
             listing.problems.append(error.at(row.where))
             continue
+        except ImageError as error:
+            listing.problems.append(Problem.of_file(row.where, error))
+            continue
         kind, patient, side = row["abnormality_type"], row["patient_id"], row["left_or_right_breast"]
         image_id = row["image_file_path"].partition("/")[0]
         listing.add(
@@ -112,10 +115,5 @@ def _mammogram(files: list[Location], row: Row) -> Location:
 def _mask(files: list[Location], row: Row) -> Location:
     """Crop and mask swap names and folders. Only the mask has just two values."""
     *smaller, largest = sorted(files, key=Location.size)
-    try:
-        # The largest need not be decoded here: extraction refuses it if it is no mask either.
-        return next((file for file in smaller if is_mask(read_image(file).levels)), largest)
-    except ImageError as error:
-        raise RowError(
-            f"the file cannot be used: {error.reason}", str(error).removesuffix(f": {error.reason}")
-        ) from error
+    # The largest need not be decoded here: extraction refuses it if it is no mask either.
+    return next((file for file in smaller if is_mask(read_image(file).levels)), largest)

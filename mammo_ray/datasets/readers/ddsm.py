@@ -56,7 +56,7 @@ def read(folder: Location, options: Options) -> Listing:
     for file, film in for_each_file(ljpeg.describe, films).items():
         overlay_file = by_name.get(f"{file.uri.upper().removesuffix('LJPEG')}OVERLAY")
         if isinstance(film, ImageError):
-            listing.problems.append(Problem(file.name, f"the file cannot be used: {film.reason}"))
+            listing.problems.append(Problem.of_file(file.name, film, listing.relative(file)))
         elif overlay_file:
             _add_findings(listing, file, film, overlay_file, options.all_findings)
         elif film.has_overlay:
@@ -111,7 +111,7 @@ def _add_findings(
 
 
 def _unpair_uncertain_views(listing: Listing) -> None:
-    """Findings are numbered within each view, so numbers pair views only where the views list equally many."""
+    """Findings are numbered within each view, so numbers pair only views that list equally many."""
     counts = Counter((row["patient_id"], row["laterality"], row["view"]) for row in listing.rows)
     for row in listing.rows:
         if len({counts[row["patient_id"], row["laterality"], view] for view in ("CC", "MLO")} - {0}) > 1:

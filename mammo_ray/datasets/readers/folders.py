@@ -18,8 +18,9 @@ _COPY_NUMBER = re.compile(r"\s*\(\d+\)$")
 _DDSM_CASE = re.compile(r"(?:^|_)([A-D]_\d{4})_\d\.(?:LEFT|RIGHT)_", re.IGNORECASE)
 _CBIS_PATIENT = re.compile(r"(?:^|_)(P_\d{5})_(?:LEFT|RIGHT)_")
 _NO_PATIENT = (
-    "the file's name does not tell its patient. Give --patient-pattern, or --table with the columns image and "
-    "patient_id (for INbreast, the folder of its DICOMs will do), or --file-is-patient if no two files share one."
+    "the file's name does not tell its patient. Give --patient-pattern, or --table with the columns image "
+    "and patient_id (for INbreast, the folder of its DICOMs will do), or --file-is-patient if no two files "
+    "share one."
 )
 
 

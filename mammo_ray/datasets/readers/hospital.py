@@ -116,7 +116,7 @@ def _find_images(listing: Listing, files: list[Location], key: bytes) -> dict[st
         path = listing.relative(file)
         where = f"file {_hashed(key, path)}"
         if isinstance(found, ImageError):
-            listing.problems.append(Problem(where, f"the file cannot be used: {found.reason}", path))
+            listing.problems.append(Problem.of_file(where, found, path))
         elif isinstance(found, _Unwanted):
             listing.left_out.append(Problem(where, found.reason, path))
         elif images.setdefault(found.sop, found) is not found:
@@ -193,7 +193,7 @@ def _images_of(row: Row, images: dict[str, _Image], by_breast: dict[tuple, list[
     if len({image.patient for image in matches}) > 1:
         matches = [image for image in matches if image.patient == patient]
     if len({image.study for image in matches}) > 1:
-        rule = "the patient has several studies of this side. Add a column study: its UID, accession number or date."
+        rule = "this breast has several studies. Add a column study with the UID, accession number or date."
         raise RowError(rule, patient)
     if len(matches) > 1 and any(row.given(column) for column in POSITION_COLUMNS):
         raise RowError(

@@ -103,7 +103,7 @@ def _masses(annotation: Location) -> list[str]:
 
 
 def _pair_views(listing: Listing) -> None:
-    """INbreast does not say which outlines show one mass. A breast with one mass in each view has one mass."""
+    """INbreast does not say which outlines show one mass, so views pair only where each has one."""
     breasts: dict[str, list[dict[str, str]]] = {}
     for row in (row for row in listing.rows if row["outline"]):
         breasts.setdefault(f"{row['patient_id']}_{row['laterality']}", []).append(row.cells)

@@ -38,7 +38,7 @@ def read(folder: Location, options: Options) -> Listing:
             continue
         where = f"{info.name} line {number}"
         if not _FINDING.match(line):
-            # The prose around the table mentions films too, but never follows one with a tissue code.
+            # Prose around the table names films too, but never with a tissue code.
             if re.match(r"\S+[\s,;]+\w([\s,;]|$)", line):
                 listing.problems.append(
                     Problem(where, "a row must be: film tissue class severity x y radius.", line)

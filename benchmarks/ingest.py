@@ -1,0 +1,165 @@
+"""Ingest of full-size JPEG 2000 DICOMs, against a plain pydicom loop that does the same work.
+
+    python benchmarks/ingest.py --work DIR [--files 500] [--repeats 1]
+    python benchmarks/ingest.py --work DIR --memory [--counts 200 2000]
+
+Both routes are timed as whole processes, start-up included. The generated files stay in DIR for next time.
+"""
+
+import argparse
+import csv
+import io
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import cv2
+import imagecodecs
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pydicom
+from pydicom import uid
+from pydicom.encaps import encapsulate
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
+
+WIDTH, HEIGHT, SPACING_MM, WHITE = 3000, 4000, 0.07, 4095
+# Encoding costs more than the work that is timed. So only these few pictures are encoded, and each patient
+# has many links to one of them: every link is read and decoded in full, and no picture has two patients.
+DISTINCT = 10
+
+
+def breast(seed: int) -> np.ndarray:
+    random = np.random.default_rng(seed)
+    rows, columns = np.ogrid[:HEIGHT, :WIDTH]
+    inside = np.clip(1 - (columns / (0.8 * WIDTH)) ** 2 - ((rows - HEIGHT / 2) / (0.46 * HEIGHT)) ** 2, 0, 1)
+    glands = cv2.resize(random.normal(0, 200, (100, 75)), (WIDTH, HEIGHT), interpolation=cv2.INTER_CUBIC)
+    tissue = inside**0.25 * (2200 + glands + random.normal(0, 25, inside.shape))
+    return np.clip(tissue, 0, WHITE).astype(np.uint16)
+
+
+def write_dicom(file: Path, pixels: np.ndarray) -> None:
+    dataset = pydicom.Dataset()
+    dataset.file_meta = pydicom.dataset.FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.JPEG2000Lossless
+    dataset.SOPClassUID = uid.DigitalMammographyXRayImageStorageForPresentation
+    dataset.SOPInstanceUID = uid.generate_uid()
+    dataset.Modality, dataset.PhotometricInterpretation, dataset.SamplesPerPixel = "MG", "MONOCHROME2", 1
+    dataset.Rows, dataset.Columns, dataset.PixelSpacing = HEIGHT, WIDTH, [SPACING_MM, SPACING_MM]
+    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 12, 11, 0
+    dataset.WindowCenter, dataset.WindowWidth = 2048, 4096
+    stream = imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="j2k", bitspersample=12, reversible=True)
+    dataset.PixelData = encapsulate([stream])
+    dataset.save_as(file, enforce_file_format=True)
+
+
+def write_manifest(work: Path, count: int) -> Path:
+    (work / "images").mkdir(parents=True, exist_ok=True)
+    manifest = work / f"manifest-{count}.csv"
+    with manifest.open("w", newline="") as output:
+        writer = csv.writer(output)
+        writer.writerow(["image", "patient_id", "label", "x", "y", "w", "h"])
+        for number in range(count):
+            patient = number % DISTINCT
+            file = work / f"images/{number}.dcm"
+            if not file.exists() and number < DISTINCT:
+                write_dicom(file, breast(patient))
+            elif not file.exists():
+                os.link(work / f"images/{patient}.dcm", file)
+            writer.writerow(
+                [f"images/{number}.dcm", patient, patient % 2, 700 + number % 500, 1800, 240, 210]
+            )
+    return manifest
+
+
+def plain_loop(manifest: Path, out: Path) -> None:
+    """Decode, window, crop the breast and the lesion, hash the picture, and write parquet."""
+    out.mkdir()
+    with manifest.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    for start in range(0, len(rows), 16):
+        stored = [plain_row(manifest.parent / row["image"], row) for row in rows[start : start + 16]]
+        pq.write_table(pa.Table.from_pylist(stored), out / f"{start}.parquet", compression="zstd")
+
+
+def plain_row(file: Path, row: dict[str, str]) -> dict[str, object]:
+    dataset = pydicom.dcmread(io.BytesIO(file.read_bytes()))
+    shown = apply_voi_lut(apply_modality_lut(dataset.pixel_array, dataset), dataset)
+    pixels = (shown * (65535 / WHITE)).astype(np.uint16)
+
+    small = cv2.resize(pixels, (192, 256), interpolation=cv2.INTER_AREA)
+    _, _, stats, _ = cv2.connectedComponentsWithStats((small > 0.06 * small.max()).astype(np.uint8))
+    x, y, w, h = (stats[1 + stats[1:, cv2.CC_STAT_AREA].argmax(), :4] * HEIGHT / 256).astype(int)
+    scale = 1024 / max(w, h)
+    whole = cv2.resize(pixels[y : y + h, x : x + w], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+
+    x, y, w, h = (int(row[name]) for name in "xywh")
+    side = max(4 * max(w, h), round(64 / SPACING_MM))
+    left, top = x + (w - side) // 2, y + (h - side) // 2
+    lesion = cv2.resize(
+        pixels[top : top + side, left : left + side], (640, 640), interpolation=cv2.INTER_AREA
+    )
+    signature = np.packbits(cv2.dct(cv2.resize(small, (64, 64)).astype(np.float32))[:32, :32] > 0)
+    return {**row, "breast": whole.tobytes(), "lesion": lesion.tobytes(), "signature": signature.tobytes()}
+
+
+def run(route: str, manifest: Path, watch_memory: bool = False) -> tuple[float, float]:
+    """Seconds, and the peak proportional set size of all processes in GB."""
+    out = manifest.parent / f"out-{route}"
+    shutil.rmtree(out, ignore_errors=True)
+    command = {
+        "plain": [sys.executable, __file__, "--work", str(out), "--plain", str(manifest)],
+        "ours": [
+            str(Path(sys.executable).with_name("mammo-ray")),
+            "ingest",
+            "manifest",
+            str(manifest),
+            str(out),
+        ],
+    }[route]
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while watch_memory and process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
+        time.sleep(1)
+    if process.wait():
+        sys.exit(f"The {route} route failed.")
+    seconds = time.perf_counter() - began
+    shutil.rmtree(out)
+    return seconds, peak / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--work", type=Path, required=True, help="folder for the generated files")
+    parser.add_argument("--files", type=int, default=500)
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--memory", action="store_true", help="measure peak memory in place of speed")
+    parser.add_argument("--counts", type=int, nargs="+", default=[200, 2000], help="files for --memory")
+    parser.add_argument("--plain", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.plain:
+        plain_loop(options.plain, options.work)
+    elif options.memory:
+        for count in options.counts:
+            seconds, peak = run("ours", write_manifest(options.work, count), watch_memory=True)
+            print(f"{count} files: peak {peak:.2f} GB, {seconds:.0f} s", flush=True)
+    else:
+        manifest = write_manifest(options.work, options.files)
+        times = [[run(route, manifest)[0] for route in ("plain", "ours")] for _ in range(options.repeats)]
+        plain, ours = map(statistics.median, zip(*times, strict=True))
+        print(f"{options.files} files: plain {plain:.1f} s, ours {ours:.1f} s, ratio {plain / ours:.2f}")
+
+
+if __name__ == "__main__":
+    main()

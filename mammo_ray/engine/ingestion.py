@@ -1,0 +1,41 @@
+"""Running an ingest's batches as Ray Data tasks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ray.data
+from ray import cloudpickle
+from ray.exceptions import RayError
+
+from mammo_ray.engine.progress import progress_bar
+from mammo_ray.errors import IncompleteRunError
+
+# Ray Data would retry for ever, also a batch that ends its worker every time.
+_RETRIES = 5
+
+
+def map_batches(function: Callable[[Any], Any], batches: Sequence[Any], title: str) -> Iterator[Any]:
+    """Yields `function(batch)` for each batch, in the order in which they finish."""
+    # Pictures go from each worker straight to storage. Only descriptions and receipts pass through Ray.
+    items = [{"call": cloudpickle.dumps((function, batch))} for batch in batches]
+    calls = ray.data.from_items(items, override_num_blocks=len(items))
+    results = calls.map(_call, num_cpus=1, max_retries=_RETRIES)
+    with progress_bar(title, len(items)) as update:
+        try:
+            for done, row in enumerate(results.iter_rows(), 1):
+                update(done)
+                yield cloudpickle.loads(row["result"])
+        except RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise IncompleteRunError(
+                f"The ingest stopped ({cause}). What was stored is kept: run the same command to continue."
+            ) from error
+
+
+def _call(row: dict[str, bytes]) -> dict[str, bytes]:
+    import cv2
+
+    # Ray already runs one task on each core.
+    cv2.setNumThreads(1)
+    function, batch = cloudpickle.loads(row["call"])
+    return {"result": cloudpickle.dumps(function(batch))}
