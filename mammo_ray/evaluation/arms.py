@@ -68,11 +68,11 @@ def find_problems(rows: pd.DataFrame) -> list[str]:
             only = "malignant" if fit["label"].iloc[0] == 1 else "benign"
             problems.append(f"fold {fold} has only {only} test cases, so it has no AUC")
         if len(fit) > 1 and fit["score"].nunique() == 1:
-            which = f"fold {fold}, seed {seed}" if several_seeds else f"fold {fold}"
-            problems.append(f"{which} gave a constant score to every test case")
+            which = f"fold {fold} with seed {seed}" if several_seeds else f"fold {fold}"
+            problems.append(f"{which} gives every sample one score")
     if 0 < count_cases(test, own_level(test))["patients_in_smaller_class"] < MIN_CASES:
         problems.append(f"fewer than {MIN_CASES} test patients in one class, so the intervals are unreliable")
-    return list(dict.fromkeys(problems))
+    return problems
 
 
 def _measure(cases: pd.DataFrame, level: Level, bootstrap: Bootstrap) -> dict[str, Any]:

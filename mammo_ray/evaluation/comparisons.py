@@ -62,6 +62,8 @@ def _compare(
         "second_auc": interval(theirs["auc"].draws),
         "difference": interval(differences),
         "p": bootstrap_p(differences[1:]) if np.isfinite(differences[0]) else None,
+        # No draw crossed zero, so the true p-value may be smaller than these draws can show.
+        "p_is_bound": bool((differences > 0).any() != (differences < 0).any() and (differences != 0).all()),
         "t_test": {
             name: paired_t_test(ours[name].folds, theirs[name].folds) if over_folds else None
             for name in ("auc", "accuracy")

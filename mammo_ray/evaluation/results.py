@@ -64,7 +64,7 @@ def compute_results(
     for name in names:
         own = rows[rows["arm"] == name]
         arms[name] = describe_arm(own, samples, subgroups, bootstrap)
-        arms[name]["problems"] = [*problems.get(name, []), *find_problems(own)]
+        arms[name]["problems"] = list(dict.fromkeys([*problems.get(name, []), *find_problems(own)]))
     external = rows[rows["role"] == "external"].groupby("dataset")
     return {
         "format": FORMAT,

@@ -1,4 +1,4 @@
-"""The parts that a report is built from. They hold plain text; each output format escapes it in its own way."""
+"""The parts that a report is built from. They hold plain text, which each output format escapes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -28,8 +28,12 @@ def count(value: float) -> Number:
     return plain(value, ",.0f" if value == round(value) else ",.1f")
 
 
-def probability(value: float | None) -> Number:
-    return Number(wording.p_value(value), {"": value})
+def extent(values: Sequence[float], spec: str = ",") -> Number:
+    return Number(wording.value_range(values, spec), {" from": min(values), " to": max(values)})
+
+
+def probability(value: float | None, bound: bool = False) -> Number:
+    return Number(wording.p_value(value, bound), {"": value})
 
 
 def estimate(figure: dict[str, Any] | None, signed: bool = False) -> Number:

@@ -70,7 +70,7 @@ def series_marker(index: int) -> str:
 def fitted(text: str, width: int, lines: int = 1) -> str:
     """Text cut to a box of characters, without the control characters that XML forbids."""
     printable = "".join(character if character.isprintable() else " " for character in text)
-    wrapped = textwrap.wrap(printable, width)
+    wrapped = textwrap.wrap(printable, width, break_on_hyphens=False)
     if len(wrapped) > lines:
         wrapped[lines - 1 :] = [" ".join(wrapped[lines - 1 :])[: width - 1] + "…"]
     return "\n".join(wrapped)

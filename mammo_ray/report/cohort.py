@@ -7,7 +7,7 @@ import pandas as pd
 from mammo_ray.report.blocks import Block, Bullets, Cell, Notice, Table, Text, count
 from mammo_ray.report.contents import RunContents
 from mammo_ray.report.performance import LONG_TABLE
-from mammo_ray.report.wording import SPLIT_NAMES, counted, listed
+from mammo_ray.report.wording import SPLIT_NAMES, listed
 
 _EXAMPLES = 3
 _ROLES = ("train", "validation", "test", "external")
@@ -77,40 +77,38 @@ def split_audit(run: RunContents) -> list[Block]:
     headings = ["Split by", "Fold", *(role.capitalize() for role in roles), "On two sides"]
     caption = "Patients in each part of each fold, counted again from the saved split."
     passed = (
-        "In the split by patient, nobody is on two sides of a fold or is tested in two folds. Each test "
-        "prediction is of one of its fold's test patients, and no fit scored a sample twice."
+        "In the split by patient, nobody is on two sides of a fold and no sample is tested in two. Each test "
+        "prediction is of one of its fold's test patients, and none was made twice."
     )
-    sound = (run.splits["scheme"] == "patient").any() and not audit_notice(run).points
+    notice = audit_notice(run)
+    sound = (run.splits["scheme"] == "patient").any() and not notice.points
     return [
         Text([passed] if sound else []),
-        audit_notice(run),
+        notice,
         Table("split", caption, headings, rows, grouped=True, folded=len(rows) > LONG_TABLE),
         Bullets(run.record.notes if run.record else []),
     ]
 
 
 def audit_notice(run: RunContents) -> Notice:
-    faults = []
-    if run.splits is not None:
-        split = run.splits[run.splits["scheme"] == "patient"]
-        tested = split[split["role"] == "test"]
-        found = {
-            "on two sides of a fold": sum(_straddling(part) for _, part in split.groupby("fold")),
-            "tested in more than one fold": (tested.groupby("patient")["fold"].nunique() > 1).sum(),
-        }
-        faults = [f"Patients {what}: {number:,}." for what, number in found.items() if number]
-        faults += _prediction_faults(run.predictions, tested) if len(run.predictions) else []
+    found = (
+        {} if run.splits is None else _faults(run.splits[run.splits["scheme"] == "patient"], run.predictions)
+    )
+    faults = [f"{fault}: {number:,}." for fault, number in found.items() if number]
     return Notice("The split audit failed, so these results cannot be trusted", faults)
 
 
-def _prediction_faults(predictions: pd.DataFrame, tested: pd.DataFrame) -> list[str]:
+def _faults(split: pd.DataFrame, predictions: pd.DataFrame) -> dict[str, int]:
+    tested = split[split["role"] == "test"]
     scored = predictions[(predictions["role"] == "test") & (predictions["scheme"] == "patient")]
     places = [pd.MultiIndex.from_frame(rows[["fold", "patient"]]) for rows in (scored, tested)]
-    found = {
-        "of patients outside their fold's test set": (~places[0].isin(places[1])).sum(),
-        "made twice by one fit": scored.duplicated(["arm", "seed", "fold", "dataset", "sample_id"]).sum(),
+    sample = ["dataset", "sample_id"]
+    return {
+        "Patients on two sides of a fold": sum(_straddling(part) for _, part in split.groupby("fold")),
+        "Samples tested in more than one fold": tested.duplicated(sample).sum(),
+        "Test predictions of patients outside their fold's test set": (~places[0].isin(places[1])).sum(),
+        "Test predictions made twice": scored.duplicated(["arm", "seed", *sample]).sum(),
     }
-    return [f"{counted(number, 'test prediction')} {what}." for what, number in found.items() if number]
 
 
 def _straddling(fold: pd.DataFrame) -> int:

@@ -1,4 +1,4 @@
-"""The section on whether arms differ: from each other, from their leak-free controls and from the reference."""
+"""Whether arms differ: from each other, from their leak-free controls and from the reference."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ from mammo_ray.report.blocks import Block, Cell, Figure, Table, Text, estimate, 
 from mammo_ray.report.wording import VERDICTS, comparison_label, counted
 
 _READING = (
-    "A difference counts when its interval excludes zero and its corrected p-value is below 0.05. No evidence "
-    "of a difference does not show that two arms are equal: the interval says how far apart they could be."
+    "A difference counts when its interval excludes zero and its corrected p-value is below 0.05. "
+    "No evidence of a difference does not show that two arms are equal: the interval says how far apart they "
+    "could be. A p-value marked ≤ is the smallest that the resamples can show."
 )
 _T_TESTS = (
     "The t-tests pair the folds, as is common in the literature. They are uncorrected, and since folds share "
@@ -30,8 +31,8 @@ def differences(results: dict[str, Any]) -> list[Block]:
         families.append(("reference", f"Against {reference['column']}", reference["comparisons"]))
         if unranked := max((c["unranked_cases"] for c in reference["comparisons"]), default=0):
             notes.append(
-                f"{reference['column']} gives no rank to {counted(unranked, 'case')} (empty, or BI-RADS 0 or 6). "
-                "Both sides of its comparisons leave those out."
+                f"{reference['column']} gives no rank to {counted(unranked, 'case')} (empty, or "
+                "BI-RADS 0 or 6). Both sides of its comparisons leave those out."
             )
     families = [family for family in families if family[2]]
     if not families:
@@ -78,8 +79,8 @@ def _table(name: str, title: str, comparisons: list[dict[str, Any]], results: di
             plain(comparison["first_auc"]["mean"]),
             plain(comparison["second_auc"]["mean"]),
             estimate(comparison["difference"], signed=True),
-            probability(comparison["p"]),
-            probability(comparison["p_holm"]),
+            probability(comparison["p"], comparison["p_is_bound"]),
+            probability(comparison["p_holm"], comparison["p_is_bound"]),
         ]
         rows.append([*row, *(tests if over_folds else []), VERDICTS[comparison["verdict"]]])
     headings = ["Comparison", "By", "First AUC", "Second AUC", "Difference", "p", "Holm p"]

@@ -1,6 +1,7 @@
 """A table as CSV, with full-precision numbers, and as LaTeX, with the figures as they are read."""
 
 import re
+import textwrap
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ _LATEX = str.maketrans(
         "^": r"\textasciicircum{}",
         "<": r"\textless{}",
         ">": r"\textgreater{}",
+        "≤": r"$\leq$",
         "|": r"\textbar{}",
         # At the start of a row these would be read as arguments of the line break before it.
         "[": "{[}",
@@ -42,7 +44,7 @@ def table_latex(table: Table) -> bytes:
         rf"\caption{{{_escaped(table.caption)}}}",
         rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
         r"\toprule",
-        " & ".join(map(_escaped, table.headings)) + r" \\",
+        " & ".join(map(_heading, table.headings, table.numeric)) + r" \\",
         r"\midrule",
         *(" & ".join(map(_cell, row)) + r" \\" for row in table.rows),
         r"\bottomrule",
@@ -50,6 +52,12 @@ def table_latex(table: Table) -> bytes:
         r"\end{table}",
     ]
     return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _heading(text: str, numeric: bool) -> str:
+    """Broken into short lines, so that the figures set the table's width."""
+    lines = r" \\ ".join(map(_escaped, textwrap.wrap(text, 12)))
+    return rf"\shortstack[{'r' if numeric else 'l'}]{{{lines}}}"
 
 
 def _cell(cell: Cell) -> str:

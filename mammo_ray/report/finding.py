@@ -8,10 +8,10 @@ from mammo_ray.report.wording import (
     SPLIT_NAMES,
     VERDICTS,
     arm_label,
+    corrected_p,
     counted,
     decimal,
     listed,
-    p_value,
     with_interval,
 )
 
@@ -45,14 +45,14 @@ def finding(results: dict[str, Any]) -> Finding:
 def phantom_notice(runs: list[RunContents]) -> Notice:
     datasets = [dataset for run in runs if run.record for dataset in run.record.datasets]
     names = list(dict.fromkeys(dataset.name for dataset in datasets if dataset.card.get("phantom")))
-    point = f"The pictures in {listed(names)} are synthetic phantoms. Figures from them say nothing about patients."
+    point = f"The pictures in {listed(names)} are synthetic phantoms, and say nothing about real patients."
     return Notice("Phantom data", [point] if names else [])
 
 
 def leak_notice(results: dict[str, Any]) -> Notice:
     point = (
-        "Arms marked [leaks] have the same patients in training and testing, on purpose. Arms marked "
-        "[shuffled] learnt labels permuted between patients. Neither measures a classifier or yields a model."
+        "Arms marked [leaks] have the same patients in training and testing, on purpose. Shuffled arms "
+        "learnt labels permuted between patients. Neither kind measures a classifier or yields a model."
     )
     return Notice(
         "Deliberate faults", [point] if any(arm["leak"] for arm in results["arms"].values()) else []
@@ -78,7 +78,7 @@ def _comparison(comparison: dict[str, Any], results: dict[str, Any]) -> str:
     difference = with_interval(comparison["difference"], signed=True, label=_CI)
     figures = f"{aucs} by {comparison['level']}, a difference of {difference}"
     if verdict in _DIFFERENT:
-        return f"{first} had a {verdict} AUC than {second}: {figures}, p {_equals(comparison['p_holm'])}."
+        return f"{first} had a {verdict} AUC than {second}: {figures}, {corrected_p(comparison)}."
     if verdict == "neither_beats_chance":
         return f"Neither {first} nor {second} beats chance (AUC {aucs}), so their comparison says nothing."
     if verdict == "too_few_patients":
@@ -108,19 +108,23 @@ def _several_comparisons(
 
 def _inflation(comparisons: list[dict[str, Any]], results: dict[str, Any]) -> list[str]:
     sentences = []
-    for shuffled, opening in ((False, "Against"), (True, "With shuffled labels, and against")):
+    for shuffled, opening in ((False, "Split"), (True, "With shuffled labels and split")):
         clauses, honest = [], None
         for comparison in sorted(comparisons, key=lambda comparison: -comparison["difference"]["mean"]):
             leak = results["arms"][comparison["first"]]["leak"]
             if leak["shuffled_labels"] == shuffled:
-                honest = comparison["second_auc"]["mean"]
-                difference = with_interval(comparison["difference"], signed=True, label=_CI)
-                effect = "inflated it by" if comparison["verdict"] == "higher" else "changed it by"
-                doubt = "" if comparison["verdict"] in _DIFFERENT else ", which is no evidence of inflation"
-                clauses.append(f"splitting by {SPLIT_NAMES[leak['split_by']]} {effect} {difference}{doubt}")
+                honest = decimal(comparison["second_auc"]["mean"])
+                clauses.append(f"splitting by {SPLIT_NAMES[leak['split_by']]} {_effect_of_leak(comparison)}")
         if clauses:
-            sentences.append(f"{opening} an AUC of {decimal(honest)} split by patient, {'; '.join(clauses)}.")
+            sentences.append(f"{opening} by patient, the AUC was {honest}; {', and '.join(clauses)}.")
     return sentences
+
+
+def _effect_of_leak(comparison: dict[str, Any]) -> str:
+    if comparison["verdict"] == "higher":
+        return f"inflated it by {with_interval(comparison['difference'], label=_CI)}"
+    change = with_interval(comparison["difference"], signed=True, label=_CI)
+    return f"changed it by {change}, which is no evidence of inflation"
 
 
 def _external(results: dict[str, Any]) -> list[str]:
@@ -136,13 +140,10 @@ def _caveats(scored: dict[str, Any], results: dict[str, Any]) -> list[str]:
     at_chance = [name for name, arm in scored.items() if not arm["beats_chance"] and not arm["leak"]]
     if at_chance:
         caveats.append(f"Not shown to beat chance: {listed(at_chance)}.")
+    if any(c["p_is_bound"] and c["verdict"] == "not_after_correction" for c in results["comparisons"]):
+        caveats.append("The resamples are too few for this many comparisons: raise evaluation.resamples.")
     if results["conditional_on_fits"]:
         caveats.append(
             "The intervals are conditional on these fits: one seed cannot show the luck of training."
         )
     return caveats
-
-
-def _equals(p: float) -> str:
-    text = p_value(p)
-    return f"< {text[1:]}" if text.startswith("<") else f"= {text}"

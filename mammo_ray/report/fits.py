@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from mammo_ray.report import plots
-from mammo_ray.report.blocks import Block, Cell, Exhibit, Figure, Gallery, Table, Text, count, plain
+from mammo_ray.report.blocks import Block, Cell, Exhibit, Figure, Gallery, Table, Text, count, extent, plain
 from mammo_ray.report.contents import RunContents
-from mammo_ray.report.wording import arm_label, duration, listed, whole_range
+from mammo_ray.report.wording import arm_label, duration, listed
 from mammo_ray.studies.records import ArmSummary, FitRecord
 
 
@@ -55,8 +55,8 @@ def training_times(run: RunContents) -> list[Block]:
                 label,
                 stage,
                 count(len(fits)),
-                whole_range([len(fit.history) for fit in fits]),
-                whole_range([fit.steps for fit in fits]),
+                extent([len(fit.history) for fit in fits]),
+                extent([fit.steps for fit in fits]),
                 plain(minutes / len(fits), ",.2f"),
                 plain(minutes, ",.2f"),
                 plain(fmean(speeds) if speeds else None, ",.0f"),
@@ -64,8 +64,9 @@ def training_times(run: RunContents) -> list[Block]:
             ]
         )
     caption = (
-        "Time in training epochs. A stage that arms share is listed under each, and fits may run side by side, "
-        f"so these do not add up to the run's time. The launch that finished it took {duration(run.record.seconds)}."
+        "Time in training epochs. A stage that arms share is listed under each, and fits may run side by "
+        "side, so these do not add up to the run's time. The launch that finished it took "
+        f"{duration(run.record.seconds)}."
     )
     headings = ["Arm", "Stage", "Fits", "Epochs", "Optimiser steps", "Minutes a fit", "Minutes in all"]
     chosen = [
@@ -97,7 +98,7 @@ def worst_misses(run: RunContents) -> list[Block]:
         caption = f"{'Malignant' if miss.label else 'Benign'}, scored {miss.score:.3f}"
         sample = miss.sample_id if len(run.record.datasets) == 1 else f"{miss.dataset}: {miss.sample_id}"
         exhibits.setdefault(miss.arm, []).append(Exhibit(pictures, caption, sample))
-    introduction = "The test cases whose scores lay farthest from the truth."
+    introduction = "The misclassified test cases whose scores lay farthest from the truth."
     if any(miss.explanation for miss in run.record.misses):
         introduction += " Beside a picture is a map of where the network's evidence lay."
     return [

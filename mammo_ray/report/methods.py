@@ -7,7 +7,7 @@ from mammo_ray.report.blocks import Block, Text
 from mammo_ray.report.contents import RunContents
 from mammo_ray.report.fits import stage_fits
 from mammo_ray.report.recipe import arm_sentences, stage_sentences
-from mammo_ray.report.wording import arm_label, counted, listed, whole_range
+from mammo_ray.report.wording import arm_label, counted, listed, value_range
 from mammo_ray.settings import Arm, Evaluation, Study
 from mammo_ray.studies.records import RunRecord
 
@@ -19,8 +19,8 @@ def methods(run: RunContents) -> list[Block]:
     paragraphs = [
         f"{_data(run, run.record)} {_split(run.study)}",
         *_arms(run, run.study, run.record),
-        f"{_decisions(run.study.evaluation)} {_statistics(run.results)}",
-        f"The study ran with mammo-ray {run.record.version}.",
+        _decisions(run.study.evaluation, run.results),
+        f"{_statistics(run.results)} The study ran with mammo-ray {run.record.version}.",
     ]
     return [Text(paragraphs)]
 
@@ -49,12 +49,13 @@ def _split(study: Study) -> str:
     split = study.split
     tested = "each" if split.repeats in (None, split.folds) else f"each of {split.repeats}"
     sentence = {
-        "kfold": f"Patients were divided into {split.folds} stratified parts (seed {split.seed}), and {tested} "
-        "was the test set of one fold.",
+        "kfold": f"Patients were divided into {split.folds} stratified parts (seed {split.seed}), and "
+        f"{tested} was the test set of one fold.",
         "column": "The data's own split column set the test patients apart.",
         "group": f"The patients of each {split.group_by} were the test set of one fold.",
     }[split.method]
-    sentence += f" Of the other patients, {split.validation:.0%} were kept for validation."
+    sentence += f" Of the other patients, {split.validation:.0%} were kept for validation"
+    sentence += " unless that column named some." if split.method == "column" else "."
     if study.max_folds:
         sentence += f" The run was limited to {counted(study.max_folds, 'fold')}."
     if any(arm.leak and arm.leak.split_by != "patient" for arm in study.arms.values()):
@@ -71,48 +72,52 @@ def _arms(run: RunContents, study: Study, record: RunRecord) -> list[str]:
     paragraphs = []
     for name, arm in study.arms.items():
         fits = stage_fits(record.arms[name]) if name in record.arms else {}
-        stages = listed([stage.name for stage in arm.stages])
-        sentences = [f"Arm {arm_label(name, run.results)} had {counted(len(arm.stages), 'stage')}: {stages}."]
+        label, stages = arm_label(name, run.results), [stage.name for stage in arm.stages]
+        chain = f"in {len(stages)} stages: {', then '.join(stages)}" if len(stages) > 1 else "in one stage"
+        sentences = [f"The arm {label} was trained {chain}."]
         for place, stage in enumerate(arm.stages):
             aspects = stage_sentences(stage, _start(arm, place, study))
             if place < len(arm.stages) - 1:
                 del aspects["scoring"]
             teller, told = first_told.setdefault(stage.name, (name, aspects))
             if teller == name:
-                sentences += [f"Stage {stage.name}."] if len(arm.stages) > 1 else []
-                sentences += aspects.values()
+                first, *rest = aspects.values()
+                sentences += [f"In the {stage.name} stage, {first[0].lower()}{first[1:]}", *rest]
             else:
                 changed = [aspect for aspect, sentence in aspects.items() if sentence != told.get(aspect)]
-                exception = f", except for its {listed(changed)}" if changed else ""
-                sentences.append(f"Stage {stage.name} was as in {teller}{exception}.")
+                exception = f", except for the {listed(changed)}" if changed else ""
+                sentences.append(f"Its {stage.name} stage was that of {teller}{exception}.")
                 sentences += [aspects[aspect] for aspect in changed]
             steps = [
                 fit.steps for (own, _), named in fits.items() if own == stage.name for fit in named.values()
             ]
             if steps:
-                sentences.append(f"A fit took {whole_range(steps)} optimiser steps.")
+                sentences.append(f"A fit took {value_range(steps)} optimiser steps.")
         paragraphs.append(" ".join([*sentences, *arm_sentences(arm)]))
     return paragraphs
 
 
 def _start(arm: Arm, place: int, study: Study) -> str:
     if place:
-        return f"from the backbone of stage {arm.stages[place - 1].name}"
+        return f"from the backbone of the {arm.stages[place - 1].name} stage"
     if study.start_from:
         return "from a saved model"
     return "from its pretrained weights" if arm.stages[0].network.pretrained else "from random weights"
 
 
-def _decisions(settings: Evaluation) -> str:
-    calibrated = "Each fold's scores were calibrated by Platt's method on its validation patients"
+def _decisions(settings: Evaluation, results: dict[str, Any]) -> str:
+    fits = [fit["calibrated"] for arm in results["arms"].values() for fit in arm["calibration"]["fits"]]
+    sentence = "Each fold's scores were calibrated by Platt's method on its validation patients"
+    if not all(fits):
+        sentence += f", except in {fits.count(False)} of {len(fits)} fits, where those did not support it"
     if not isinstance(settings.threshold, str):
-        return f"{calibrated}, and a score of {settings.threshold:g} or more was called malignant."
+        return f"{sentence}. A score of {settings.threshold:g} or more was called malignant."
     rule = "maximise Youden's index"
     if settings.threshold == "sensitivity":
         rule = f"reach a sensitivity of {settings.target_sensitivity:.0%}"
     return (
-        f"{calibrated}, and its thresholds were chosen on them to {rule} (0.5 with fewer than {MIN_CASES} "
-        "cases of a class)."
+        f"{sentence}. Thresholds were chosen on the same patients to {rule}, or set to 0.5 with fewer than "
+        f"{MIN_CASES} cases of a class."
     )
 
 
@@ -129,8 +134,8 @@ def _statistics(results: dict[str, Any]) -> str:
         sentences[-1] += " and of training seeds."
     if results["comparisons"]:
         sentences.append(
-            "Arms were compared by their difference in AUC on the same resamples, with Holm's correction over "
-            f"{counted(len(results['comparisons']), 'planned comparison')}."
+            "Arms were compared by their difference in AUC on the same resamples, with Holm's correction "
+            f"over {counted(len(results['comparisons']), 'planned comparison')}."
         )
     if len({arm["level"] for arm in results["arms"].values() if arm["counts"]["cases"]}) > 1:
         sentences.append(

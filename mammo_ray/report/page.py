@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mammo_ray.report import cohort, fits, performance
-from mammo_ray.report.blocks import Chapter, Figure, Notice, Section, Table, with_content
+from mammo_ray.report.blocks import Block, Chapter, Figure, Notice, Section, Table, with_content
 from mammo_ray.report.canvas import report_style
 from mammo_ray.report.contents import RunContents
 from mammo_ray.report.differences import differences
@@ -38,7 +38,7 @@ def render_report(runs: Sequence[RunContents], share: bool = False) -> dict[str,
 def _chapter(run: RunContents, title: str, prefix: str = "") -> Chapter:
     results = run.results
     problems = [f"{name}: {problem}" for name, arm in results["arms"].items() for problem in arm["problems"]]
-    opening = [
+    opening: list[Block] = [
         phantom_notice([run]),
         Notice("Read this first", run.notes),
         cohort.audit_notice(run),

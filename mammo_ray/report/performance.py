@@ -5,7 +5,7 @@ from typing import Any
 
 from mammo_ray.evaluation.metrics import CALIBRATION_BINS, CORE_METRICS, METRICS, MIN_CASES
 from mammo_ray.report import plots
-from mammo_ray.report.blocks import Block, Cell, Figure, Table, count, estimate, plain
+from mammo_ray.report.blocks import Block, Cell, Figure, Table, count, estimate, extent, plain
 from mammo_ray.report.wording import METRIC_NAMES, arm_label, decimal, with_interval
 
 Results = dict[str, Any]
@@ -15,11 +15,12 @@ _DECISION_METRICS = METRICS[:5]
 
 
 def arms_table(results: Results) -> Table:
-    rows = [
-        [label, arm["level"], count(arm["counts"]["patients"]), estimate(arm["auc"]), plain(arm["auc"]["sd"])]
-        + _cells(arm, _DECISION_METRICS[1:])
-        for label, arm in _arms(results, tested_only=False)
-    ]
+    rows: list[list[Cell]] = []
+    for label, arm in _arms(results, tested_only=False):
+        auc, *rates = _cells(arm, _DECISION_METRICS)
+        rows.append(
+            [label, arm["level"], count(arm["counts"]["patients"]), auc, plain(arm["auc"]["sd"]), *rates]
+        )
     headings = ["Arm", "By", "Patients", "AUC", "SD", *_headings(_DECISION_METRICS[1:])]
     over = "means over folds" if len(results["folds"]) > 1 else "one test set"
     caption = (
@@ -45,12 +46,14 @@ def roc(results: Results) -> list[Block]:
 
 def further_metrics(results: Results) -> list[Block]:
     arms, others = _arms(results), METRICS[len(_DECISION_METRICS) :]
-    by_fold = [
+    by_fold: list[list[Cell]] = [
         [label, str(fold), *(plain(arm[name]["folds"][place]) for name in _DECISION_METRICS)]
         for label, arm in arms
         for place, fold in enumerate(results["folds"])
     ]
-    by_seed = [[label, str(seed), plain(auc)] for label, arm in arms for seed, auc in _seeds(arm, results)]
+    by_seed: list[list[Cell]] = [
+        [label, str(seed), plain(auc)] for label, arm in arms for seed, auc in _seeds(arm, results)
+    ]
     return [
         Table(
             "metrics",
@@ -115,14 +118,15 @@ def external(results: Results) -> list[Block]:
 
 
 def confusion(results: Results) -> list[Block]:
-    panels, rows = {}, []
+    panels = {}
+    rows: list[list[Cell]] = []
     outcomes = ("true_malignant", "false_benign", "false_malignant", "true_benign")
     for number, (label, arm) in enumerate(_arms(results), start=1):
         folds = {f"Fold {fold['fold']}": fold for fold in arm["confusion"]["folds"]}
         matrices = (folds if len(results["folds"]) > 1 else {}) | {"Pooled": arm["confusion"]["pooled"]}
         panels[f"confusion-{number}"] = plots.confusion_matrices(f"{label}, by {arm['level']}", matrices)
         rows += [[label, name, *(count(counts[o]) for o in outcomes)] for name, counts in matrices.items()]
-    caption = "Rows are the truth; columns are the call, benign (B) or malignant (M). Shade is the share of the row."
+    caption = "Rows are the truth, and columns the call: benign (B) or malignant (M). Shading is by row."
     if len(results["seeds"]) > 1:
         caption += " Counts are means over seeds."
     headings = ["Arm", "Fold", "True positive", "False negative", "False positive", "True negative"]
@@ -133,7 +137,8 @@ def confusion(results: Results) -> list[Block]:
 
 
 def calibration(results: Results) -> list[Block]:
-    series, rows = [], []
+    series = []
+    rows: list[list[Cell]] = []
     for label, arm in _arms(results):
         fits = arm["calibration"]["fits"]
         detail = f"Brier {decimal(arm['brier']['mean'])}, error {decimal(arm['calibration_error']['mean'])}"
@@ -144,21 +149,23 @@ def calibration(results: Results) -> list[Block]:
                 f"{sum(fit['calibrated'] for fit in fits)} of {len(fits)}",
                 plain(arm["calibration"]["validation_prevalence"]),
                 plain(arm["counts"]["malignant"] / arm["counts"]["cases"]),
-                _range([fit["threshold"] for fit in fits]),
-                _range([fit["lesion_threshold"] for fit in fits]) if "lesion" in arm["by_level"] else "",
+                extent([fit["threshold"] for fit in fits], ".3f"),
+                extent([fit["lesion_threshold"] for fit in fits], ".3f")
+                if "lesion" in arm["by_level"]
+                else plain(None),
             ]
         )
     return [
         Figure(
-            f"Calibration of the pooled test scores in {CALIBRATION_BINS} equal bins. On the diagonal a score "
-            "is the probability that it claims to be. A marker's area grows with its bin's share of the cases.",
+            f"Calibration of the pooled test scores in {CALIBRATION_BINS} equal bins. On the diagonal, a "
+            "score is the probability that it claims to be. Larger markers hold more cases.",
             {"calibration": plots.reliability_curves(series)} if series else {},
         ),
         Table(
             "thresholds",
             "Calibration and thresholds. Scores assume the prevalence of malignancy among the validation "
-            f"cases. A fit stays uncalibrated where those hold fewer than {MIN_CASES} of a class, or where its "
-            "scores do not rise with malignancy.",
+            f"cases. A fit stays uncalibrated where those hold fewer than {MIN_CASES} of a class, or where "
+            "its scores do not rise with malignancy.",
             [
                 "Arm",
                 "Fits calibrated",
@@ -181,12 +188,14 @@ def subgroups(results: Results) -> list[Block]:
         for value, group in groups.items()
     ]
     caption = (
-        f"AUC in each subgroup, over all folds' test cases together, {_INTERVALS}. Brackets count patients. A "
-        f"subgroup with fewer than {MIN_CASES} patients of a class has no figure. These figures are "
-        "exploratory, with no correction for their number."
+        f"AUC in each subgroup, over all folds' test cases together, {_INTERVALS}. Brackets count "
+        f"patients. A subgroup with fewer than {MIN_CASES} patients of a class has no figure. These figures "
+        "are exploratory, with no correction for their number."
     )
     panels = {}
-    if any(cell.interval for row in rows for cell in row[4:5] if not isinstance(cell, str)):
+    if any(
+        group["auc"] for _, arm in arms for groups in arm["subgroups"].values() for group in groups.values()
+    ):
         across = 4 if len(arms) % 4 == 0 else 3
         for number, start in enumerate(range(0, len(arms), across), start=1):
             panels[f"subgroups-{number}"] = _subgroup_forest(arms[start : start + across])
@@ -254,7 +263,3 @@ def _headings(metrics: Sequence[str]) -> list[str]:
 
 def _auc(figure: dict[str, Any]) -> str:
     return f"AUC {with_interval(figure)}"
-
-
-def _range(values: list[float]) -> str:
-    return " to ".join(dict.fromkeys([decimal(min(values)), decimal(max(values))]))

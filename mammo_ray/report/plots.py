@@ -67,7 +67,7 @@ def _unit_squares(
     """A few curves share one square, with a legend. More get a square each."""
     overlaid = len(series) <= MOST_OVERLAID
     groups = [series] if overlaid else [[one] for one in series]
-    side, left, top = (3.0, 0.9, 0.1) if overlaid else (1.8, 0.5, 0.48)
+    side, left, top = (3.0, 1.1, 0.1) if overlaid else (1.8, 0.5, 0.48)
     pitch = top + side + 0.45
     canvas = Canvas(pitch * math.ceil(len(groups) / 3))
     for place, group in enumerate(groups):
@@ -81,7 +81,7 @@ def _unit_squares(
             (name, detail, data), draw_backdrop = backdrop
             keys.append((draw_backdrop(axes, data), name, detail))
         if overlaid:
-            labels = [f"{fitted(name, 42, 2)}\n{detail}" for _, name, detail in keys]
+            labels = [f"{fitted(name, 38, 2)}\n{detail}" for _, name, detail in keys]
             handles = [handle for handle, _, _ in keys]
             axes.legend(handles, labels, loc="center left", bbox_to_anchor=(1.06, 0.5), labelspacing=1.2)
         else:
@@ -93,7 +93,7 @@ def _unit_squares(
 def forest(
     rows: Sequence[ForestRow], titles: Sequence[str], x_label: str, null: float, limits: tuple[float, float]
 ) -> bytes:
-    """Intervals against a line at `null`, in a column for each title. One column also gets them in figures."""
+    """Intervals against a line at `null`, in a column for each title. A lone column also prints them."""
     labels = [fitted(label, 44, 2) for label, _ in rows]
     step = 0.31 if any("\n" in label for label in labels) else 0.21
     top, height = 0.35 if any(titles) else 0.08, step * len(rows)

@@ -20,7 +20,7 @@ def stage_sentences(stage: Stage, start: str) -> dict[str, str]:
         "augmentation": _augment(stage.augment),
         "network": _network(stage.network, start),
         "training": _training(stage.training),
-        "scoring": views if stage.test_views > 1 else "Each picture was scored once, unaugmented.",
+        "scoring": views if stage.test_views > 1 else "Test pictures were not flipped or turned.",
     }
 
 

@@ -9,7 +9,6 @@ from mammo_ray.studies.records import DatasetSummary
 _WITHHELD = "[withheld]"
 _WORD = re.compile(r"""[^\s,;()'"`]*[^\s,;()'"`.:]""")
 _PATH = re.compile(r"^(?:[/~]|\.\.?/|\w+://)|\\|/.*/|\w\.[A-Za-z][A-Za-z0-9]{1,6}$")
-_QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1(?!\w)""")
 _IDS = ("sample_id", "image_id", "lesion_id", "patient_id")
 
 
@@ -24,7 +23,8 @@ def for_sharing(run: RunContents) -> RunContents:
         update={
             "misses": [],
             "notes": [screen(note) for note in run.record.notes],
-            "missing": [screen(reason) for reason in run.record.missing],
+            # A failure's own message could hold anything, so only the fit's name stays.
+            "missing": [screen(fit.partition(": ")[0]) for fit in run.record.missing],
             "datasets": [_without_items(dataset, screen) for dataset in run.record.datasets],
         }
     )
@@ -60,12 +60,6 @@ class _Screen:
 
 
 def _without_items(dataset: DatasetSummary, screen: _Screen) -> DatasetSummary:
-    excluded = []
-    for entry in dataset.card.get("excluded", []):
-        # What was excluded is in no table, so its ids are unknown: whatever is quoted or numbered goes.
-        reason = entry["reason"].replace(entry["what"], _WITHHELD) if entry["what"] else entry["reason"]
-        reason = screen(_QUOTED.sub(_WITHHELD, reason))
-        reason = _WORD.sub(lambda word: _WITHHELD if re.search(r"\d", word[0]) else word[0], reason)
-        excluded.append({"what": "", "reason": reason})
+    excluded = [{"what": "", "reason": screen(entry["reason"])} for entry in dataset.card.get("excluded", [])]
     notes = [screen(note) for note in dataset.card.get("notes", [])]
     return dataset.model_copy(update={"card": dataset.card | {"excluded": excluded, "notes": notes}})

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from mammo_ray.report import wording
-from mammo_ray.report.wording import arm_label, decimal, p_value, with_interval
+from mammo_ray.report.wording import arm_label, corrected_p, decimal, with_interval
 
 
 def print_results(results: dict[str, Any]) -> None:
@@ -54,4 +54,4 @@ def _comparison_line(comparison: dict[str, Any], results: dict[str, Any]) -> str
     if comparison["p"] is None:
         return line
     difference = with_interval(comparison["difference"], signed=True)
-    return f"{line}\n  AUC by {comparison['level']} {difference}, corrected p {p_value(comparison['p_holm'])}"
+    return f"{line}\n  AUC by {comparison['level']} {difference}, {corrected_p(comparison)}"

@@ -1,5 +1,6 @@
 """Figures and verdicts in words, the same on the page and in the terminal."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mammo_ray.evaluation.metrics import MIN_CASES
@@ -45,10 +46,18 @@ def with_interval(figure: dict[str, Any], signed: bool = False, label: str = "")
     return f"{decimal(figure['mean'], signed)} ({label}{span(figure, signed)})"
 
 
-def p_value(p: float | None) -> str:
+def p_value(p: float | None, bound: bool = False, spaced: bool = False) -> str:
+    """`bound` marks a value that is only an upper limit; `spaced` is for a sentence, after the letter p."""
     if p is None:
         return NO_FIGURE
-    return "<0.0001" if p < 0.0001 else f"{p:#.3g}" if p < 0.1 else f"{p:.2f}"
+    sign, digits = "≤" if bound else "", f"{p:#.3g}" if p < 0.1 else f"{p:.2f}"
+    if p < 0.0001:
+        sign, digits = "<", "0.0001"
+    return f"{sign or '='} {digits}" if spaced else sign + digits
+
+
+def corrected_p(comparison: dict[str, Any]) -> str:
+    return f"corrected p {p_value(comparison['p_holm'], comparison['p_is_bound'], spaced=True)}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -62,7 +71,9 @@ def listed(parts: list[str]) -> str:
 def arm_label(name: str, results: dict[str, Any]) -> str:
     """An arm's name, with its deliberate faults beside it wherever it appears."""
     leak = results["arms"].get(name, {}).get("leak") or {}
-    marks = [mark for key, mark in (("leaks", "leaks"), ("shuffled_labels", "shuffled")) if leak.get(key)]
+    marks = ["leaks"] if leak.get("leaks") else []
+    if leak.get("shuffled_labels") and "shuffled" not in name:
+        marks.append("shuffled")
     return f"{name} [{', '.join(marks)}]" if marks else name
 
 
@@ -70,8 +81,8 @@ def comparison_label(comparison: dict[str, Any], results: dict[str, Any]) -> str
     return f"{arm_label(comparison['first'], results)} vs {arm_label(comparison['second'], results)}"
 
 
-def whole_range(values: list[int]) -> str:
-    return " to ".join(dict.fromkeys([f"{min(values):,}", f"{max(values):,}"]))
+def value_range(values: Sequence[float], spec: str = ",") -> str:
+    return " to ".join(dict.fromkeys([format(min(values), spec), format(max(values), spec)]))
 
 
 def duration(seconds: float) -> str:
