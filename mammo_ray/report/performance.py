@@ -39,7 +39,7 @@ def roc(results: Results) -> list[Block]:
             _auc(compared[0]["second_auc"]),
             compared[0]["roc"],
         )
-        caption += f" The thin black line is {compared[0]['second']}, on the cases that it ranks."
+        caption += f" The line with crosses is {compared[0]['second']}, on the cases that it ranks."
     series = [(label, _auc(arm["auc"]), arm["roc"]) for label, arm in _arms(results) if arm["roc"]]
     return [Figure(caption, {"roc": plots.roc_curves(series, reference)} if series else {})]
 

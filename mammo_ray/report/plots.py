@@ -39,7 +39,8 @@ def roc_curves(series: Sequence[Series], reference: Series | None = None) -> byt
         return axes.plot([0, *rates], [0, *curve["mean"]], clip_on=False, **style)[0]
 
     def draw_reference(axes: Axes, curve: dict[str, list[float]]) -> Line2D:
-        return axes.plot([0, *curve["false_positive_rate"]], [0, *curve["mean"]], color=INK, linewidth=0.7)[0]
+        line = [0, *curve["false_positive_rate"]], [0, *curve["mean"]]
+        return axes.plot(*line, color=INK, linewidth=0.7, marker="x", markevery=(6, 10))[0]
 
     backdrop = (reference, draw_reference) if reference else None
     return _unit_squares(series, draw, "1 - specificity", "Sensitivity", backdrop)

@@ -13,7 +13,7 @@ TRUE_AUC = 0.8
 
 def test_intervals_cover_the_truth_and_equal_arms_rarely_differ():
     samples = make_samples(200)
-    by_patient = Bootstrap(make_predictions(samples), 500)
+    by_patient = Bootstrap(make_predictions(samples), 2000)
     covered, differed = [], []
     for trial in range(TRIALS):
         arms = [make_predictions(samples, auc=TRUE_AUC, noise=[trial, arm]) for arm in range(2)]
