@@ -37,18 +37,19 @@ def table_csv(table: Table) -> bytes:
 
 
 def table_latex(table: Table) -> bytes:
-    """A `table` float that needs only the booktabs package."""
+    """A `table` float that needs booktabs and graphicx. It shrinks if it is wider than the line."""
     lines = [
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{_escaped(table.caption)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
         r"\toprule",
         " & ".join(map(_heading, table.headings, table.numeric)) + r" \\",
         r"\midrule",
         *(" & ".join(map(_cell, row)) + r" \\" for row in table.rows),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "".join(f"{line}\n" for line in lines).encode()

@@ -7,11 +7,11 @@ from mammo_ray.report.contents import RunContents
 from mammo_ray.report.wording import (
     SPLIT_NAMES,
     VERDICTS,
-    arm_label,
     corrected_p,
     counted,
     decimal,
     listed,
+    quoted_arm,
     with_interval,
 )
 
@@ -64,7 +64,7 @@ def _best_arm(scored: dict[str, Any], results: dict[str, Any]) -> str:
     arm = scored[name]
     reached = "reached an AUC of" if len(scored) == 1 else "had the highest AUC,"
     sentence = (
-        f"{arm_label(name, results)} {reached} {with_interval(arm['auc'], label=_CI)} by {arm['level']}"
+        f"{quoted_arm(name, results)} {reached} {with_interval(arm['auc'], label=_CI)} by {arm['level']}"
     )
     if "lesion" in arm["by_level"]:
         sentence += f" and {with_interval(arm['by_level']['lesion']['auc'])} by lesion"
@@ -72,7 +72,7 @@ def _best_arm(scored: dict[str, Any], results: dict[str, Any]) -> str:
 
 
 def _comparison(comparison: dict[str, Any], results: dict[str, Any]) -> str:
-    first, second = (arm_label(comparison[side], results) for side in ("first", "second"))
+    first, second = (quoted_arm(comparison[side], results) for side in ("first", "second"))
     verdict = comparison["verdict"]
     aucs = f"{decimal(comparison['first_auc']['mean'])} against {decimal(comparison['second_auc']['mean'])}"
     difference = with_interval(comparison["difference"], signed=True, label=_CI)
@@ -137,7 +137,11 @@ def _external(results: dict[str, Any]) -> list[str]:
 
 def _caveats(scored: dict[str, Any], results: dict[str, Any]) -> list[str]:
     caveats = []
-    at_chance = [name for name, arm in scored.items() if not arm["beats_chance"] and not arm["leak"]]
+    at_chance = [
+        quoted_arm(name, results)
+        for name, arm in scored.items()
+        if not arm["beats_chance"] and not arm["leak"]
+    ]
     if at_chance:
         caveats.append(f"Not shown to beat chance: {listed(at_chance)}.")
     if any(c["p_is_bound"] and c["verdict"] == "not_after_correction" for c in results["comparisons"]):

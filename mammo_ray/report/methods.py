@@ -7,7 +7,7 @@ from mammo_ray.report.blocks import Block, Text
 from mammo_ray.report.contents import RunContents
 from mammo_ray.report.fits import stage_fits
 from mammo_ray.report.recipe import arm_sentences, stage_sentences
-from mammo_ray.report.wording import arm_label, counted, listed, value_range
+from mammo_ray.report.wording import counted, listed, quoted_arm, value_range
 from mammo_ray.settings import Arm, Evaluation, Study
 from mammo_ray.studies.records import RunRecord
 
@@ -72,7 +72,7 @@ def _arms(run: RunContents, study: Study, record: RunRecord) -> list[str]:
     paragraphs = []
     for name, arm in study.arms.items():
         fits = stage_fits(record.arms[name]) if name in record.arms else {}
-        label, stages = arm_label(name, run.results), [stage.name for stage in arm.stages]
+        label, stages = quoted_arm(name, run.results), [stage.name for stage in arm.stages]
         chain = f"in {len(stages)} stages: {', then '.join(stages)}" if len(stages) > 1 else "in one stage"
         sentences = [f"The arm {label} was trained {chain}."]
         for place, stage in enumerate(arm.stages):
@@ -86,7 +86,9 @@ def _arms(run: RunContents, study: Study, record: RunRecord) -> list[str]:
             else:
                 changed = [aspect for aspect, sentence in aspects.items() if sentence != told.get(aspect)]
                 exception = f", except for the {listed(changed)}" if changed else ""
-                sentences.append(f"Its {stage.name} stage was that of {teller}{exception}.")
+                sentences.append(
+                    f"Its {stage.name} stage was that of {quoted_arm(teller, run.results)}{exception}."
+                )
                 sentences += [aspects[aspect] for aspect in changed]
             steps = [
                 fit.steps for (own, _), named in fits.items() if own == stage.name for fit in named.values()

@@ -21,7 +21,7 @@ from mammo_ray.report.contents import RunContents
 from mammo_ray.report.finding import finding, leak_notice, phantom_notice
 from mammo_ray.report.fits import stage_fits, training_seconds
 from mammo_ray.report.performance import auc_limits
-from mammo_ray.report.wording import METRIC_NAMES, arm_label, comparison_label, decimal, listed
+from mammo_ray.report.wording import METRIC_NAMES, arm_label, comparison_label, decimal, listed, quoted_arm
 
 _METRICS = ("auc", "accuracy", "sensitivity", "specificity", "f1")
 
@@ -58,7 +58,7 @@ def side_by_side(runs: Sequence[RunContents]) -> list[Block]:
 
 def _finding(runs: Sequence[RunContents]) -> Finding:
     sound = [
-        (arm["auc"]["mean"], f"{arm_label(name, run.results)} in {run.name}")
+        (arm["auc"]["mean"], f"{quoted_arm(name, run.results)} in {run.name}")
         for run in runs
         for name, arm in run.results["arms"].items()
         if arm["auc"]["mean"] is not None and not arm["leak"]

@@ -77,6 +77,11 @@ def arm_label(name: str, results: dict[str, Any]) -> str:
     return f"{name} [{', '.join(marks)}]" if marks else name
 
 
+def quoted_arm(name: str, results: dict[str, Any]) -> str:
+    """For a sentence, in which an arm named `none` or `both` would read as a word."""
+    return f"“{arm_label(name, results)}”"
+
+
 def comparison_label(comparison: dict[str, Any], results: dict[str, Any]) -> str:
     return f"{arm_label(comparison['first'], results)} vs {arm_label(comparison['second'], results)}"
 

@@ -49,7 +49,12 @@ def recomputed(run, problems=None, **changes):
 
 def test_the_page_leads_with_its_warnings_and_finding_and_then_has_every_part(files):
     page = page_of(files)
-    parts = ["not a medical device", "synthetic phantoms", "staged had a higher AUC than plain", "Table 1."]
+    parts = [
+        "not a medical device",
+        "synthetic phantoms",
+        "“staged” had a higher AUC than “plain”",
+        "Table 1.",
+    ]
     parts += [
         f"<h2>{title}</h2>"
         for title in (
@@ -138,10 +143,10 @@ def test_the_audit_catches_a_patient_on_two_sides(run, files):
 @pytest.mark.parametrize(
     ("aucs", "sentence"),
     [
-        ({"a": 0.8, "b": 0.8}, "Between a and b there is no evidence of a difference"),
-        ({"a": 0.4, "b": 0.4}, "Neither a nor b beats chance"),
-        ({"a": 0.7, "b": 0.99, "c": 0.7}, "b had a higher AUC than c"),
-        ({"a": 0.8}, "a reached an AUC of"),
+        ({"a": 0.8, "b": 0.8}, "Between “a” and “b” there is no evidence of a difference"),
+        ({"a": 0.4, "b": 0.4}, "Neither “a” nor “b” beats chance"),
+        ({"a": 0.7, "b": 0.99, "c": 0.7}, "“b” had a higher AUC than “c”"),
+        ({"a": 0.8}, "“a” reached an AUC of"),
     ],
 )
 def test_the_finding_follows_the_evidence(aucs, sentence):
@@ -170,7 +175,7 @@ def test_diverged_arms_are_said_to_be_so(run, kept):
         render_report([recomputed(run, {"staged": ["fold 0 diverged"], "plain": []}, predictions=rows)])
     )
     assert "staged: fold 0 diverged" in page
-    assert ("plain reached an AUC" if kept else "no fit gave test predictions") in page
+    assert ("“plain” reached an AUC" if kept else "no fit gave test predictions") in page
 
 
 def test_scores_of_one_class_give_a_report_without_an_auc(run):
@@ -186,7 +191,7 @@ def test_a_saved_models_report_shows_its_warnings_and_leaves_out_training(run):
         run, study=None, record=None, splits=None, predictions=rows, results=results, notes=notes
     )
     page = page_of(render_report([scored]))
-    assert page.index(notes[0]) < page.index("plain reached an AUC")
+    assert page.index(notes[0]) < page.index("“plain” reached an AUC")
     assert "<h2>Calibration" in page
     assert not [title for title in ("Learning curves", "Split audit", "Training times") if title in page]
 
