@@ -35,7 +35,8 @@ def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.da
             yield from prepare_shard(*source.shards[index], source.settings)
 
     count = len(source.shards)
-    shards = ray.data.from_arrow([pa.table({"id": [index]}) for index in range(count)])
+    # `from_items` runs no task of its own, which a head without CPUs could not place.
+    shards = ray.data.from_items([{"id": index} for index in range(count)], override_num_blocks=count)
     # These tasks reserve no CPU, so they cannot wait for the very workers that are waiting for them.
     tasks = ray.data.TaskPoolStrategy(size=min(max(capacity.cpus, 2), _MOST_TASKS))
     return shards.map_batches(

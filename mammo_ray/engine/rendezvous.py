@@ -5,23 +5,35 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.train.torch.config import TorchConfig, _setup_torch_process_group, _TorchBackend
+from ray.train.backend import Backend, BackendConfig
 
 
 @dataclass
-class LocalTorchConfig(TorchConfig):
-    """Torch's TCP store listens on every interface, so this meets in a file. A lone worker meets nobody."""
+class FileRendezvous(BackendConfig):
+    """Stands in for `TorchConfig`, whose store listens on every interface. A lone worker meets nobody.
+
+    It also spares each trial's controller the import of torch.
+    """
+
+    backend: str | None = None
 
     @property
     def backend_cls(self) -> type:
         return _FileBackend
 
 
-class _FileBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+class _FileBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         if size > 1:
             meeting = f"file://{ray._private.worker._global_node.get_session_dir_path()}/{uuid.uuid4().hex}"
-            settings = {"backend": backend_config.backend, "world_size": size, "init_method": meeting}
             start = worker_group.execute_single_async
-            ray.get([start(rank, _setup_torch_process_group, world_rank=rank, **settings) for rank in range(size)])
+            ray.get([start(rank, _join, backend_config.backend, meeting, rank, size) for rank in range(size)])
+
+
+def _join(backend: str, meeting: str, rank: int, size: int) -> None:
+    from torch import distributed
+
+    distributed.init_process_group(backend, meeting, rank=rank, world_size=size)

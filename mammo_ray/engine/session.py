@@ -80,6 +80,10 @@ def ray_session(
         yield capacity
 
 
+def has_cluster() -> bool:
+    return ON_CLUSTER or ray.is_initialized()
+
+
 def dashboard_notice() -> str:
     url = ray._private.worker.get_dashboard_url()
     return f"Ray's dashboard: http://{url} (token {os.environ['RAY_AUTH_TOKEN']})"
@@ -165,6 +169,7 @@ def _logging_to(log: Location | None) -> Iterator[None]:
     loggers = [logger for name in names if (logger := logging.getLogger(name)).handlers or name == "ray"]
     with tempfile.NamedTemporaryFile("w+") as file, ExitStack() as restore:
         handler = logging.StreamHandler(file)
+        handler.setLevel(logging.INFO)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         for logger in loggers:
             restore.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))

@@ -9,10 +9,12 @@ import ray.data
 import ray.train
 import ray.tune
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from mammo_ray.engine.placement import Placement
-from mammo_ray.engine.rendezvous import LocalTorchConfig
+from mammo_ray.engine.rendezvous import FileRendezvous
+from mammo_ray.engine.worker import DATASET, Assignment
 from mammo_ray.settings import Resources
 from mammo_ray.storage import Location
 from mammo_ray.studies.agenda import Trial
@@ -35,18 +37,24 @@ class Shared:
     board: Any
 
 
+class _EmbeddedTrainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list:
+        # The cleaner is one more process for each trial, and cannot work without the dashboard.
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
+
+
 def as_config(trial: Trial) -> dict[str, Any]:
     return {"label": trial.label, "fits": ",".join(fit.key for fit in trial.fits), "until": trial.until or 0}
 
 
 def run_trial(config: dict[str, Any], shared: Shared) -> None:
-    from mammo_ray.engine.worker import DATASET, Assignment
-
     trial = Trial(tuple(shared.fits[key] for key in config["fits"].split(",")), config["until"] or None)
     resources, placement = shared.resources, shared.placement
-    trainer = TorchTrainer(
+    meeting: Any = FileRendezvous() if shared.embedded or resources.workers == 1 else TorchConfig()
+    trainer = (_EmbeddedTrainer if shared.embedded else TorchTrainer)(
         Assignment(trial, shared.store, resources, placement.threads, shared.board).work,
-        torch_config=LocalTorchConfig() if shared.embedded or resources.workers == 1 else TorchConfig(),
+        torch_config=meeting,
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=placement.gpu, resources_per_worker=placement.per_worker
         ),

@@ -14,12 +14,10 @@ import torch
 
 from mammo_ray.settings import Resources
 from mammo_ray.studies.agenda import Trial
-from mammo_ray.studies.execution import Execution, visible_rows
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.inputs import Spool
 from mammo_ray.studies.plan import Fit
 from mammo_ray.training.history import Epoch
-from mammo_ray.training.team import Team
 
 DATASET = "pictures"
 _POST_SECONDS = 1
@@ -35,14 +33,20 @@ class Assignment:
     _posted: float = 0
 
     def work(self) -> None:
+        # Here, so that the trial's own process does not load timm.
+        from mammo_ray.studies.execution import Execution
+        from mammo_ray.training.team import Team
+
+        device = ray.train.torch.get_device()
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         torch.set_num_threads(self.threads)
         context = ray.train.get_context()
         team = Team(context.get_world_rank(), context.get_world_size())
         self._alive(0)
         try:
-            wanted = set(visible_rows(self.trial)["picture"])
+            wanted = set(self.trial.rows["picture"])
             spool = Spool(self._tables(), wanted, self.trial.fits[0].stage.input.prepared_size)
-            device = ray.train.torch.get_device()
             hooks = self._alive, _report
             Execution(self.trial, self.store, self.resources, spool, spool.places, device, team, *hooks).run()
         finally:

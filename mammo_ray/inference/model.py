@@ -88,7 +88,7 @@ class Model:
         from mammo_ray.inference.scoring import open_source, score_here, scores_table
 
         opened = open_source(Location.of(source), self.record, box, spacing_mm)
-        return scores_table(score_here(self, opened.parts, explain=None), opened, self.record)
+        return scores_table(list(score_here(self, opened.parts, explain=None)), opened, self.record)
 
     def _classifier(self, saved: SavedNetwork) -> Classifier:
         classifier = copy.deepcopy(_blank(saved.stage))

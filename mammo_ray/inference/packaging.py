@@ -18,6 +18,7 @@ from mammo_ray.studies.plan import Fit
 from mammo_ray.studies.predictions import ScoredFold
 
 _PARTS: tuple[Part, ...] = ("backbone", "head")
+_HEADLINES = ("auc", "sensitivity", "specificity", "accuracy", "average_precision", "brier")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Packager:
             domain=Domain.of(rows, [each.domain for each in earlier]),
             phantom=any(card.phantom for card in cards),
             label_from=sorted({column for card in cards for column in card.label_from}),
-            metrics={name: value for name, value in figures.items() if isinstance(value, dict) and "mean" in value},
+            metrics={name: value for name, value in figures.items() if name in _HEADLINES},
         )
 
     def _described(self, record: ModelRecord) -> dict[str, bytes | Location]:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.plan import Fit, Member, Plan
 from mammo_ray.studies.records import FitRecord
@@ -18,7 +20,13 @@ class Trial:
 
     fits: tuple[Fit, ...]
     until: int | None = None
-    """A search's next cut. Such a trial is given no test samples."""
+    """A search's next cut."""
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """All that it may read. While a search is choosing, that leaves out every test patient."""
+        partition = self.fits[0].partition
+        return partition.learning if self.until else partition.rows
 
     @property
     def label(self) -> str:

@@ -24,12 +24,6 @@ from mammo_ray.training.loop import Loop
 from mammo_ray.training.team import Team
 
 
-def visible_rows(trial: Trial) -> pd.DataFrame:
-    """All that a trial may read. While a search is choosing, that leaves out every test patient."""
-    partition = trial.fits[0].partition
-    return partition.learning if trial.until else partition.rows
-
-
 @dataclass
 class Execution:
     trial: Trial
@@ -64,7 +58,7 @@ class Execution:
             if latest := self._decided(lambda fit=fit: self.store.checkpoints(fit)[-1:]):
                 learner.restore(latest[0].read_bytes())
 
-        rows = visible_rows(self.trial)
+        rows = self.trial.rows
         train, validation = (self._samples(rows[rows["role"] == role]) for role in ("train", "validation"))
         saved = time.monotonic()
         for active in loop.epochs(list(learners), train, validation, self.trial.until):

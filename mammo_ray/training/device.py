@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mammo_ray.training.cpu_kernels import use_fast_kernels
+
 
 @dataclass(frozen=True)
 class Compute:
@@ -49,17 +51,5 @@ class Compute:
         module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-        elif self.dtype == torch.bfloat16:
-            for layer in module.modules():
-                if type(layer) is nn.Conv2d and layer.groups == layer.in_channels > 1:
-                    layer.__class__ = _Float32Depthwise
-
-
-class _Float32Depthwise(nn.Conv2d):
-    """oneDNN's bfloat16 depthwise gradients are slower than its float32 ones."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not torch.is_grad_enabled():
-            return super().forward(input)
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(input.float()).to(input.dtype)
+        else:
+            use_fast_kernels(module)

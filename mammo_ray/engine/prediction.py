@@ -1,0 +1,41 @@
+"""Scoring a large source with Ray Data."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+import ray
+import ray.data
+import torch
+
+from mammo_ray.engine.capacity import Capacity
+from mammo_ray.inference.model import load_model
+from mammo_ray.inference.scoring import Part, score_here
+from mammo_ray.storage import Location
+
+_MOST_SCORERS = 8
+_THREADS = 2
+
+
+class _Scorer:
+    def __init__(self, model: Location, parts: Sequence[Part], explain: Location | None) -> None:
+        torch.set_num_threads(_THREADS)
+        self._model, self._parts, self._explain = load_model(model), parts, explain
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
+        (scored,) = score_here(self._model, [self._parts[row["id"]]], self._explain)
+        return {"table": scored.to_parquet()}
+
+
+def score_with_ray(
+    model: Location, parts: Sequence[Part], explain: Location | None, capacity: Capacity
+) -> Iterator[pd.DataFrame]:
+    cpus = min(_THREADS, max(machine.cpus for machine in capacity.machines))
+    room = capacity.gpus or capacity.cpus // max(cpus, 1)
+    pool = ray.data.ActorPoolStrategy(min_size=1, max_size=max(1, min(room, _MOST_SCORERS, len(parts))))
+    resources: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if capacity.gpus else {"num_cpus": cpus}
+    numbered = ray.data.from_items([{"id": n} for n in range(len(parts))], override_num_blocks=len(parts))
+    scored = numbered.map(_Scorer, fn_constructor_args=(model, parts, explain), compute=pool, **resources)  # type: ignore[arg-type]
+    for batch in scored.iter_batches(batch_size=None, batch_format="pyarrow"):
+        yield from (pd.read_parquet(io.BytesIO(table)) for table in batch["table"].to_pylist())

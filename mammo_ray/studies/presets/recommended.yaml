@@ -1,0 +1,23 @@
+name: recommended
+description: Self-supervised and ImageNet-22k backbones, fine-tuned on lesion windows and averaged.
+
+stages:
+  mammograms:
+    input: {unit: roi, size: 112, context: 1.6, surround: 1.5, normalise: sample}
+    augment: {rotation: 180, shift: 0.04, zoom: 0.18, keep_aspect: true, flip_horizontal: true, intensity: 0.2}
+    network: {backbone: vit_small_patch14_dinov2.lvd142m, drop_path: 0.1, output: sigmoid}
+    training:
+      epochs: 10
+      batch_size: 32
+      learning_rate: 0.00006
+      layer_decay: 0.8
+      weight_decay: 0.05
+      schedule: cosine
+      warmup: 0.1
+      label_smoothing: 0.1
+    test_views: 4
+
+arms:
+  recommended: {stages: [mammograms]}
+
+split: {folds: 5, validation: 0.1}

@@ -1,0 +1,129 @@
+"""Score new data with a saved model and, where it has labels, evaluate."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from mammo_ray.datasets.audits import patient_key
+from mammo_ray.errors import UserError
+from mammo_ray.inference.model import Model, load_model
+from mammo_ray.inference.record import ModelRecord
+from mammo_ray.inference.scoring import SCORE_COLUMNS, Source, open_source, score_here, scores_table
+from mammo_ray.report.spreadsheet import csv_bytes
+from mammo_ray.settings import Evaluation
+from mammo_ray.storage import Location
+from mammo_ray.studies.cohort import picture_column
+from mammo_ray.studies.predictions import COLUMNS
+
+# Below this many samples, starting workers and loading the model in each takes longer than it saves.
+LARGE_JOB = 200
+Place = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    scores: pd.DataFrame
+    notes: list[str]
+    results: dict[str, Any] | None = None
+    report: Location | None = None
+
+
+def predict(
+    model: Place,
+    source: Place,
+    out: Place,
+    box: tuple[float, float, float, float] | None = None,
+    spacing_mm: tuple[float, float] | None = None,
+    explain: Place | None = None,
+) -> Prediction:
+    """Write `out`, a CSV file. Labelled data also gets `results.json` and a report in a folder beside it."""
+    target, place = Location.of(out), Location.of(source)
+    _require_replaceable(target)
+    loaded = load_model(model)
+    opened = open_source(place, loaded.record, box, spacing_mm)
+    scored = _scored(loaded, opened, place, Location.of(explain) if explain else None)
+    scores = scores_table(scored, opened, loaded.record)
+    target.write_bytes(csv_bytes(scores[SCORE_COLUMNS]))
+
+    notes = _notes(scores, loaded.record)
+    usable = scores[scores["label"].notna() & ~scores["seen_in_training"]]
+    if usable.empty:
+        return Prediction(scores, notes)
+    folder = target.parent / f"{target.name.rsplit('.', 1)[0]}-report"
+    results = _evaluate(usable, opened, loaded.record, notes, folder)
+    return Prediction(scores, notes, results, folder / "report.html")
+
+
+def _require_replaceable(target: Location) -> None:
+    target.require_reachable()
+    header = ",".join(SCORE_COLUMNS[:3]).encode()
+    if target.is_dir() or (target.exists() and (held := target.read_bytes()) and header not in held[:100]):
+        raise UserError(f"{target} exists and is not a file of scores. Give --out another name.")
+
+
+def _scored(model: Model, source: Source, place: Location, explain: Location | None) -> list[pd.DataFrame]:
+    if len(source.parts) == 1:
+        return list(score_here(model, source.parts, explain))
+
+    from mammo_ray.engine.session import has_cluster, ray_session
+
+    if source.count < LARGE_JOB or not has_cluster():
+        return _with_progress(score_here(model, source.parts, explain), source)
+
+    from mammo_ray.engine.prediction import score_with_ray
+
+    with ray_session([model.folder, place, *([explain] if explain else [])]) as capacity:
+        return _with_progress(score_with_ray(model.folder, source.parts, explain, capacity), source)
+
+
+def _with_progress(scored: Iterable[pd.DataFrame], source: Source) -> list[pd.DataFrame]:
+    from mammo_ray.engine.progress import progress_bar
+
+    parts = []
+    with progress_bar("Scoring", source.count) as update:
+        for part in scored:
+            parts.append(part)
+            update(sum(map(len, parts)))
+    return parts
+
+
+def _notes(scores: pd.DataFrame, record: ModelRecord) -> list[str]:
+    notes = ["This model was trained on phantoms. Its scores say nothing of real breasts."] if record.phantom else []
+    if seen := scores["seen_in_training"].sum():
+        notes.append(
+            f"The model has seen the patient or picture of {seen} of the {len(scores)} samples. "
+            "They are marked in the scores and left out of every figure."
+        )
+    departures = scores["outside_training_data"].str.split("; ").explode()
+    for words, count in departures[departures != ""].value_counts().items():
+        notes.append(f"{count} of {len(scores)} samples: {words}. Their scores may be unreliable.")
+    return notes
+
+
+def _evaluate(
+    rows: pd.DataFrame, source: Source, record: ModelRecord, notes: list[str], folder: Location
+) -> dict[str, Any]:
+    from mammo_ray.evaluation.results import compute_results
+    from mammo_ray.report.contents import RunContents
+    from mammo_ray.report.page import render_report
+
+    if rows["patient_id"].isna().any():
+        notes.append("Rows without a patient_id count as one patient for each lesion, which narrows the intervals.")
+    ids = rows["patient_id"].fillna(rows["lesion_id"])
+    rows = rows.assign(dataset=source.name, label=rows["label"].astype(int), patient_id=ids, patient=ids.map(patient_key))
+    tested = rows.sort_values("label", ascending=False, kind="stable").drop_duplicates(picture_column(record.unit))
+    predictions = tested.assign(arm=record.arm, seed=0, fold=0, role="test", unit=record.unit, scheme="patient").assign(
+        threshold=record.threshold,
+        lesion_threshold=record.lesion_threshold,
+        calibrated=all(fold.calibration.fitted for fold in record.folds),
+    )[COLUMNS]
+    samples = rows.drop(columns=SCORE_COLUMNS[1:])
+    results = compute_results(predictions, samples, Evaluation(), {})
+    contents = RunContents(source.name, None, None, samples, None, predictions, results, {}, notes)
+    for name, content in ({"results.json": json.dumps(results, indent=1).encode()} | render_report([contents])).items():
+        (folder / name).write_bytes(content)
+    return results
