@@ -10,6 +10,8 @@ from mammo_ray.evaluation.metrics import MIN_CASES
 from mammo_ray.settings import Evaluation
 
 _NOT_DESCRIPTIVE = {"sample_id", "image_id", "lesion_id", "patient_id", "patient", "label", "has_lesion"}
+# Datasets have a table of their own, and the rest are ingest's measurements, not the user's columns.
+_ONLY_WHEN_NAMED = {"dataset", "spacing_mm", "intensity", "source_width", "source_height"}
 _MOST_GROUPS = 12
 _MISSING, _RARE = "(not given)", "(rare values)"
 _BIRADS_NAME = re.compile(r"bi[-_ ]?rads|assessment", re.IGNORECASE)
@@ -33,7 +35,7 @@ def subgroup_columns(samples: pd.DataFrame, settings: Evaluation) -> dict[str, p
     """Each sample's group under each subgroup column, as ordered categories."""
     if settings.subgroups is not None:
         return {name: _groups(samples, name) for name in settings.subgroups if name in samples}
-    names = [name for name in samples.columns if name not in {*_NOT_DESCRIPTIVE, "dataset"}]
+    names = [name for name in samples.columns if name not in _NOT_DESCRIPTIVE | _ONLY_WHEN_NAMED]
     columns = {name: _groups(samples, name) for name in names if 2 <= samples[name].nunique() <= _MOST_GROUPS}
     return {name: groups for name, groups in columns.items() if groups.nunique() > 1}
 

@@ -90,13 +90,14 @@ def training_times(run: RunContents) -> list[Block]:
 def worst_misses(run: RunContents) -> list[Block]:
     if run.record is None or not run.record.misses:
         return []
+    mixed = run.samples["dataset"].nunique() > 1
     exhibits: dict[str, list[Exhibit]] = {}
     for miss in run.record.misses:
         pictures = [
             run.pictures[name] for name in (miss.picture, miss.explanation) if name and name in run.pictures
         ]
         caption = f"{'Malignant' if miss.label else 'Benign'}, scored {miss.score:.3f}"
-        sample = miss.sample_id if len(run.record.datasets) == 1 else f"{miss.dataset}: {miss.sample_id}"
+        sample = f"{miss.dataset}: {miss.sample_id}" if mixed else miss.sample_id
         exhibits.setdefault(miss.arm, []).append(Exhibit(pictures, caption, sample))
     introduction = "The misclassified test cases whose scores lay farthest from the truth."
     if any(miss.explanation for miss in run.record.misses):

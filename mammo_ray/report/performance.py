@@ -31,7 +31,8 @@ def arms_table(results: Results) -> Table:
 
 def roc(results: Results) -> list[Block]:
     compared = [c for c in (results["reference"] or {}).get("comparisons", []) if c["roc"]]
-    caption = "ROC curves on the test patients, averaged over folds, with pointwise 95% bands."
+    averaged = ", averaged over folds" if len(results["folds"]) > 1 else ""
+    caption = f"ROC curves on the test patients{averaged}, with pointwise 95% bands."
     reference = None
     if compared:
         reference = (
@@ -200,7 +201,7 @@ def subgroups(results: Results) -> list[Block]:
         for number, start in enumerate(range(0, len(arms), across), start=1):
             panels[f"subgroups-{number}"] = _subgroup_forest(arms[start : start + across])
     headings = ["Arm", "Column", "Value", "Patients", *_headings(CORE_METRICS)]
-    every = f"Results in each subgroup; none with fewer than {MIN_CASES} patients of a class."
+    every = f"Results in each subgroup that has at least {MIN_CASES} patients of each class."
     return [
         Figure(caption, panels),
         Table("subgroups", every, headings, rows, grouped=True, folded=bool(panels)),

@@ -120,6 +120,10 @@ def forest(
         axes.hlines(list(cells), *limits, color=FAINT, linewidth=0.4, zorder=0)
         axes.hlines(list(known), low, high, color=colour, linewidth=1.5)
         axes.plot(mean, list(known), "o", color=colour, clip_on=False)
+        for row in sorted(cells.keys() - known.keys()):
+            canvas.text(
+                x + width, middles[row], "no figure", color=MUTED, size=7, ha="right", backgroundcolor="w"
+            )
         if len(titles) == 1:
             for row, cell in known.items():
                 canvas.text(WIDTH - 0.02, middles[row], with_interval(cell, signed=null == 0), ha="right")
