@@ -83,7 +83,7 @@ def checked_options(format: str, given: dict[str, Any]) -> Options:
         raise UserError(f"The format {format} does not take {_flags(foreign)}. It takes {_flags(allowed)}.")
     paths = {name: str(given[name]) for name in ("table", "key_file") if given.get(name)}
     try:
-        return Options(**given | paths)
+        return Options.model_validate(given | paths)
     except ValidationError as error:
         first = error.errors()[0]
         raise UserError(f"{_flags({str(first['loc'][0])})} {first['input']!r}: {first['msg']}.") from error

@@ -79,7 +79,7 @@ class StoredDataset:
         wanted = list(dict.fromkeys(ids))
         index = self._index[self._index["has_lesion"]] if unit == "roi" else self._index
         column = "image_id" if unit == "image" else "sample_id"
-        pictures = {}
+        pictures: dict[str, Picture] = {}
         for name, here in index[index[column].isin(wanted)].groupby("shard")[column]:
             table = self._read(shard_file(self.location, unit, str(name)), filters=[("id", "in", list(here))])
             pictures |= {row["id"]: picture_from_row(row) for row in table.to_dict("records")}

@@ -5,6 +5,7 @@ import io
 import math
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -22,7 +23,7 @@ _HEADER_WITHIN = 50
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_START = ("=", "+", "-", "@", "\t", "\r", "\n")
 _NOT_GIVEN = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
@@ -64,7 +65,7 @@ def column_name(heading: str) -> str:
     return re.sub(r"[\s-]+", "_", heading.strip().lower())
 
 
-def read_table(file: Location, *headers: Sequence[str]) -> list[Row]:
+def read_table(file: Location, *headers: Sequence[str], wanted: str = "") -> list[Row]:
     """The rows under the first line that has all the columns of one of `headers`.
 
     Rows are numbered as a spreadsheet shows them. Column names are in lower case, with `_` for spaces.
@@ -73,7 +74,7 @@ def read_table(file: Location, *headers: Sequence[str]) -> list[Row]:
     if data.startswith((_ZIP, _OLD_EXCEL)):
         readings: Iterable[Iterator[list[str]]] = [_sheet(file, data)]
     else:
-        text = decode_text(file, data)
+        text = _decode(file, data)
         readings = (_records(file, text, separator) for separator in ",;\t|")
     widest: list[str] = []
     for records in readings:
@@ -82,14 +83,14 @@ def read_table(file: Location, *headers: Sequence[str]) -> list[Row]:
             if any(set(header) <= set(names) for header in headers):
                 return _rows(file, names, enumerate(records, number + 1))
             widest = max(widest, [name for name in names if name], key=len)
-    wanted = " or ".join(", ".join(header) for header in headers)
+    wanted = wanted or ", ".join(headers[0])
     found = ", ".join(widest)[:300] or "nothing"
     raise UserError(
         f"{file} needs a header row with the columns {wanted}. It has {found}. Add or rename them."
     )
 
 
-def decode_text(file: Location, data: bytes) -> str:
+def _decode(file: Location, data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -97,12 +98,13 @@ def decode_text(file: Location, data: bytes) -> str:
         raise UserError(f"{file} is not UTF-8 text (line {line}). Save it as CSV UTF-8 or Excel.") from error
 
 
-def csv_bytes(rows: Sequence[Mapping[str, str]]) -> bytes:
+def inert(text: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which `read_table` removes."""
+    is_formula = text.lstrip(" ").startswith(_FORMULA_START) and not re.fullmatch(r"-\d+\.?\d*", text)
+    return f"'{text}" if is_formula else text
 
-    def inert(text: str) -> str:
-        return f"'{text}" if text.startswith(_FORMULA_START) and not re.fullmatch(r"-[\d.]+", text) else text
 
+def csv_bytes(rows: Sequence[Mapping[str, str]]) -> bytes:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     output = io.StringIO()
     writer = csv.writer(output)
@@ -149,7 +151,9 @@ def _sheet(file: Location, data: bytes) -> Iterator[list[str]]:
             parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
             if sum(part.file_size for part in parts) > _MAX_UNPACKED_BYTES:
                 raise _too_large(file)
-        sheet = CalamineWorkbook.from_filelike(io.BytesIO(data)).get_sheet_by_index(0)
+        sheet = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False).get_sheet_by_index(
+            0
+        )
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{file} cannot be read as a workbook ({error}). Save it again.") from error
     if sheet.height > MAX_ROWS + _HEADER_WITHIN:
@@ -158,7 +162,7 @@ def _sheet(file: Location, data: bytes) -> Iterator[list[str]]:
 
 
 def _rows(file: Location, names: list[str], records: Iterable[tuple[int, list[str]]]) -> list[Row]:
-    if twice := sorted({name for name in names if name and names.count(name) > 1}):
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise UserError(f"{file} has more than one column called {', '.join(twice)}. Rename or remove one.")
     width = max(place for place, name in enumerate(names, 1) if name)
     numbered, problems = [], []

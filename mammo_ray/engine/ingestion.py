@@ -1,5 +1,6 @@
 """Running an ingest's batches as Ray Data tasks."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,7 +20,9 @@ def map_batches(function: Callable[[Any], Any], batches: Sequence[Any], title: s
     # Pictures go from each worker straight to storage. Only descriptions and receipts pass through Ray.
     items = [{"call": cloudpickle.dumps((function, batch))} for batch in batches]
     calls = ray.data.from_items(items, override_num_blocks=len(items))
-    results = calls.map(_call, num_cpus=1, max_retries=_RETRIES)
+    # This Ray deprecates the keyword but has no other way to limit retries.
+    with warnings.catch_warnings(action="ignore"):
+        results = calls.map(_call, num_cpus=1, max_retries=_RETRIES)
     with progress_bar(title, len(items)) as update:
         try:
             for done, row in enumerate(results.iter_rows(), 1):

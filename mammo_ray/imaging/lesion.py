@@ -58,10 +58,10 @@ def crop_lesion(
 
 
 def is_mask(levels: np.ndarray) -> bool:
-    """Whether nearly all pixels are black or of one other value, allowing for JPEG's ringing."""
-    top = int(levels.max())
-    sample = levels[::2, ::2]
-    return np.count_nonzero((sample > top // 5) & (sample < top - top // 5)) < 0.02 * sample.size
+    """Whether it is black with one other value, allowing for JPEG's ringing."""
+    top, sample = int(levels.max()), levels[::2, ::2]
+    black, marked = float(np.mean(sample <= top // 5)), float(np.mean(sample >= top - top // 5))
+    return black > 0.2 and black + marked > 0.98
 
 
 def check_mask_size(mask_width: int, mask_height: int, width: int, height: int) -> None:
@@ -77,7 +77,7 @@ def outline_of_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray:
     if not mask.any():
         raise ImageError("the mask marks no pixel. Draw the lesion, or leave the row's mask empty.")
     if not is_mask(mask):
-        raise ImageError("the mask has many grey levels. It must be black, with the lesion in one value.")
+        raise ImageError("the mask must be black, with the lesion in one value. Give the right file.")
     marked = (mask > mask.max() // 2).astype(np.uint8)
     if marked.shape != (height, width):
         marked = cv2.resize(marked, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)

@@ -13,7 +13,8 @@ from mammo_ray.imaging.scan import Header, ImageError, Scan
 from mammo_ray.storage import Location
 
 # pydicom warns of each malformed attribute, quoting its value, which may identify a patient.
-warnings.filterwarnings("ignore", module=r"pydicom\b")
+# Pillow warns of damage that is reported as an error here anyway.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"(pydicom|PIL)\b")
 
 
 def read_image(path: str | os.PathLike[str] | Location) -> Scan:

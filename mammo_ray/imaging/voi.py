@@ -1,12 +1,28 @@
 """DICOM's grey-level pipeline as one look-up table: modality LUT, VOI, inversion, padding."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
 from mammo_ray.imaging.scan import to_levels
+
+
+class _Lut(NamedTuple):
+    first: int
+    bits: int
+    entries: np.ndarray
+
+    @property
+    def white(self) -> int:
+        # Some makers declare 16 bits for a table that holds 12, and some the reverse.
+        used = max(1, int(self.entries.max()).bit_length())
+        return (1 << (self.bits if 0 <= self.bits - used <= 1 else used)) - 1
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        places = np.clip(np.rint(values - self.first), 0, len(self.entries) - 1)
+        return self.entries[places.astype(int)].astype(float)
 
 
 def values_of(dataset: Dataset, keyword: str) -> list[Any]:
@@ -40,7 +56,7 @@ def _as_stored(codes: np.ndarray, bits: int, signed: bool) -> np.ndarray:
 
 def _modality(dataset: Dataset, stored: np.ndarray) -> np.ndarray:
     if lut := _first_lut(dataset, "ModalityLUTSequence"):
-        return _through(lut, stored)
+        return lut.apply(stored)
     slope, intercept = dataset.get("RescaleSlope") or 1, dataset.get("RescaleIntercept") or 0
     return stored * float(slope) + float(intercept)
 
@@ -48,9 +64,7 @@ def _modality(dataset: Dataset, stored: np.ndarray) -> np.ndarray:
 def _voi(dataset: Dataset, values: np.ndarray) -> np.ndarray:
     """The first VOI LUT; else the first window with a width; else the whole range. In 0..1."""
     if lut := _first_lut(dataset, "VOILUTSequence"):
-        shown = _through(lut, values)
-        # Some makers declare 16 bits for a table that holds fewer, and some the reverse.
-        return shown / max(1, (1 << int(shown.max()).bit_length()) - 1)
+        return lut.apply(values) / lut.white
     function = str(dataset.get("VOILUTFunction") or "LINEAR").upper()
     windows = zip(values_of(dataset, "WindowCenter"), values_of(dataset, "WindowWidth"), strict=False)
     for centre, width in ((float(c), float(w)) for c, w in windows if c != "" and w != ""):
@@ -63,19 +77,13 @@ def _voi(dataset: Dataset, values: np.ndarray) -> np.ndarray:
     return (values - values.min()) / max(np.ptp(values), 1e-9)
 
 
-def _first_lut(dataset: Dataset, keyword: str) -> tuple[int, np.ndarray] | None:
-    """The first value mapped, and the entries."""
+def _first_lut(dataset: Dataset, keyword: str) -> _Lut | None:
     for item in dataset.get(keyword) or []:
         if not (item.get("LUTDescriptor") and item.get("LUTData")):
             continue
-        count, first, _ = item.LUTDescriptor
+        count, first, bits = item.LUTDescriptor
         if not isinstance(item.LUTData, bytes):
-            return first, np.array(values_of(item, "LUTData"))
+            return _Lut(first, bits, np.array(values_of(item, "LUTData")))
         word = ">u2" if dataset.original_encoding[1] is False else "<u2"
-        return first, np.frombuffer(item.LUTData, "u1" if len(item.LUTData) == count else word)
+        return _Lut(first, bits, np.frombuffer(item.LUTData, "u1" if len(item.LUTData) == count else word))
     return None
-
-
-def _through(lut: tuple[int, np.ndarray], values: np.ndarray) -> np.ndarray:
-    first, entries = lut
-    return entries[np.clip(np.rint(values - first), 0, len(entries) - 1).astype(int)].astype(float)

@@ -20,12 +20,15 @@ def inspect(dataset: str | os.PathLike[str] | Location, sheet: str | os.PathLike
     file = Location.of(sheet) if sheet else stored.location / "contact-sheet.png"
     if not file.name.lower().endswith(".png"):
         raise UserError(f"--sheet {file} must end in .png. Choose another name.")
-    picture = contact_sheet(stored)
+    picture, outcome = contact_sheet(stored), f"Contact sheet: {file}"
     try:
         file.write_bytes(picture)
     except OSError as error:
-        raise UserError(f"Cannot write {file} ({error}). Give another file with --sheet.") from error
-    return "\n".join([summary(stored), "", *_balance(stored), "", f"Contact sheet: {file}"])
+        outcome = f"Cannot write {file} ({error}). Give another file with --sheet."
+        # A read-only dataset can still be described.
+        if sheet:
+            raise UserError(outcome) from error
+    return "\n".join([summary(stored), "", *_balance(stored), "", outcome])
 
 
 def summary(dataset: StoredDataset) -> str:
@@ -38,9 +41,10 @@ def summary(dataset: StoredDataset) -> str:
     }
     if card.kind == "cells":
         totals = {"group": counts.patients, "field": counts.images, "cell": counts.samples}
+    kind = f"phantom {card.kind}" if card.phantom else card.kind
     origin = f" from {card.source}" if card.source else ""
     lines = [
-        f"{dataset.location}: {'phantom ' * card.phantom}{card.kind}{origin}, fingerprint {card.fingerprint[:12]}",
+        f"{dataset.location}: {kind}{origin}, fingerprint {card.fingerprint[:12]}",
         ", ".join(counted(count, noun) for noun, count in totals.items()),
         ", ".join(
             f"{count:,} {name} ({count / counts.samples:.0%})" for name, count in counts.by_class.items()

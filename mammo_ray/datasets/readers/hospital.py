@@ -60,11 +60,8 @@ def read(folder: Location, options: Options) -> Listing:
     table = _label_table(folder, files, options.table)
     keyed_by = [[sop] for sop in _HEADINGS["sop"]]
     keyed_by += [[patient, side] for patient in _HEADINGS["patient_id"] for side in _HEADINGS["laterality"]]
-    try:
-        rows = read_table(table, *(["label", *columns] for columns in keyed_by))
-    except UserError as error:
-        simpler = "columns label and SOPInstanceUID, or label, patient_id and laterality. It has"
-        raise UserError(re.sub(r"columns label, sop.*?\. It has", simpler, str(error))) from error
+    headers = [["label", *columns] for columns in keyed_by]
+    rows = read_table(table, *headers, wanted="label and SOPInstanceUID, or label, patient_id and laterality")
     key = _read_key(options.key_file)
     listing = Listing(folder, id_key=_hashed(key, "check"))
 
@@ -73,8 +70,12 @@ def read(folder: Location, options: Options) -> Listing:
     for image in images.values():
         by_breast[patient_key(image.patient), image.header.laterality].append(image)
     labelled = set()
+    names_patients = any(_cell(row, "patient_id") for row in rows)
     for row in rows:
         try:
+            # Ids from the table and from the headers may differ, which would make one patient two.
+            if names_patients and not _cell(row, "patient_id"):
+                raise RowError("`patient_id` is empty. Fill it in on every row, or remove the column.")
             matches = _images_of(row, images, by_breast)
         except RowError as error:
             listing.problems.append(error.at(f"{table.name} {row.where}"))

@@ -53,7 +53,7 @@ def read(folder: Location, options: Options) -> Listing:
         file = films.get(film, folder / f"{name.lower()}.pgm")
         header = headers.get(file)
         if isinstance(header, Header) and (header.width, header.height) != (_SIDE, _SIDE):
-            rule = f"the coordinates hold only for films of {_SIDE} x {_SIDE} pixels. Use the original PGM files."
+            rule = f"the coordinates are for films of {_SIDE} x {_SIDE} pixels. Use the original files."
             listing.problems.append(Problem(where, rule, listing.relative(file)))
             continue
         listing.add(
