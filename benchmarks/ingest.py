@@ -90,6 +90,8 @@ def plain_loop(manifest: Path, out: Path) -> None:
 
 def plain_row(file: Path, row: dict[str, str]) -> dict[str, object]:
     dataset = pydicom.dcmread(io.BytesIO(file.read_bytes()))
+    # pydicom's fastest plug-in for these files; its own first choice is slower.
+    dataset.pixel_array_options(decoding_plugin="pylibjpeg")
     shown = apply_voi_lut(apply_modality_lut(dataset.pixel_array, dataset), dataset)
     pixels = (shown * (65535 / WHITE)).astype(np.uint16)
 

@@ -38,7 +38,8 @@ class RowError(Exception):
 def describe(problems: Sequence[Problem], shown: int = _SHOWN_FOR_EACH_RULE) -> str:
     by_rule = defaultdict(list)
     for problem in problems:
-        by_rule[problem.rule].append(f"    {problem.where}{': ' if problem.value else ''}{problem.value}")
+        value = problem.value if problem.value.isprintable() else repr(problem.value)
+        by_rule[problem.rule].append(f"    {problem.where}{': ' if value else ''}{value}")
     lines = []
     for rule, places in by_rule.items():
         lines += [f"  {rule[0].upper()}{rule[1:]}", *places[:shown]]

@@ -19,6 +19,7 @@ MAX_BYTES = 100 * 10**6
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls")
 
 _MAX_UNPACKED_BYTES = 300 * 10**6
+_MAX_CELLS = 20 * 10**6
 _HEADER_WITHIN = 50
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _COMMA_NUMBER = re.compile(r"[-+]?\d+,\d+")
@@ -151,12 +152,12 @@ def _sheet(file: Location, data: bytes) -> Iterator[list[str]]:
             parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
             if sum(part.file_size for part in parts) > _MAX_UNPACKED_BYTES:
                 raise _too_large(file)
-        sheet = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False).get_sheet_by_index(
-            0
+        sheet = CalamineWorkbook.from_filelike(io.BytesIO(data)).get_sheet_by_index(
+            0, load_merged_cells=False
         )
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"{file} cannot be read as a workbook ({error}). Save it again.") from error
-    if sheet.height > MAX_ROWS + _HEADER_WITHIN:
+    if sheet.total_height > MAX_ROWS + _HEADER_WITHIN or sheet.total_height * sheet.total_width > _MAX_CELLS:
         raise _too_large(file)
     return ([str(cell) for cell in record] for record in sheet.to_python(skip_empty_area=False))
 

@@ -38,12 +38,7 @@ _MODIFIER_CODES = {
     "magnified": ("399163009", "R-102D6"),
     "implant": ("399209000", "R-102D5"),
 }
-_PLUGINS = {
-    uid.JPEGLSLossless: "pyjpegls",
-    uid.JPEGLSNearLossless: "pyjpegls",
-    uid.JPEGBaseline8Bit: "pillow",
-    uid.RLELossless: "pydicom",
-}
+_END_OF_IMAGE = b"\xff\xd9"
 # Contact views have a factor of about 1.07; magnification stands start at 1.5.
 _MAGNIFIED_FROM = 1.3
 
@@ -119,22 +114,31 @@ def decode(file: IO[bytes]) -> Scan:
 
 def _stored_codes(dataset: Dataset) -> np.ndarray:
     syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax in (uid.JPEG2000Lossless, uid.JPEG2000) and dataset.get("SamplesPerPixel", 1) == 1:
-        # The same OpenJPEG as pydicom's plug-ins, in a faster build and without their copies.
-        frame = next(generate_frames(dataset.PixelData, number_of_frames=1))
+    if not syntax.is_compressed:
+        return pixel_array(dataset)
+    frame = next(generate_frames(dataset.PixelData, number_of_frames=1))
+    if syntax in (uid.JPEG2000Lossless, uid.JPEG2000):
+        # The same OpenJPEG as pydicom's plug-ins, without their copies.
         return imagecodecs.jpeg2k_decode(frame, numthreads=1)
-    if syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGExtended12Bit):
-        # GDCM ends the whole process on some damaged streams, and cannot read 12-bit lossy JPEG.
-        return decode_jpeg(next(generate_frames(dataset.PixelData, number_of_frames=1)))
-    return pixel_array(dataset, decoding_plugin=_PLUGINS.get(syntax, ""))
+    # pydicom would choose GDCM for these, which can end the whole process on a damaged stream.
+    if syntax in uid.JPEGTransferSyntaxes:
+        return decode_jpeg(frame)
+    if syntax in uid.JPEGLSTransferSyntaxes:
+        _require_end(frame)
+        return pixel_array(dataset, decoding_plugin="pyjpegls")
+    return pixel_array(dataset, decoding_plugin="pydicom" if syntax == uid.RLELossless else "")
 
 
 def decode_jpeg(stream: bytes) -> np.ndarray:
-    """A lossless or 12-bit JPEG stream."""
-    # The decoder would fill a missing part with grey and say nothing.
-    if b"\xff\xd9" not in stream[-1024:]:
-        raise ImageError(CUT_SHORT)
+    """A baseline, 12-bit or lossless JPEG stream."""
+    _require_end(stream)
     return imagecodecs.jpeg_decode(stream)
+
+
+def _require_end(stream: bytes) -> None:
+    # A decoder would fill a missing end with grey and say nothing.
+    if _END_OF_IMAGE not in stream[-1024:]:
+        raise ImageError(CUT_SHORT)
 
 
 def _spacing(dataset: Dataset) -> tuple[float, float] | None:

@@ -95,6 +95,8 @@ def test_labels_by_patient_and_side_need_the_study_where_there_are_several(expor
     ]
     with pytest.raises(UserError, match=r"(?s)several studies.*row 3"):
         ingest_export(export, rows)
+    with pytest.raises(UserError, match="YYYY-MM-DD"):
+        ingest_export(export, [rows[1] | {"study": "03/06/2021"}])
     for name, study in {"uid": "1.2.999.3", "accession": "ACC993", "date": "2021-06-03"}.items():
         samples = ingest_export(export, [rows[0], rows[1] | {"study": study}], name).samples
         assert list(samples["label"]) == [1, 1, 0] and samples["special_view"][2] == "implant+magnified"

@@ -102,6 +102,11 @@ def test_compressed_syntaxes_and_their_truncation(tmp_path, syntax, stream):
         read_image(write_dicom(tmp_path / "halved", CODES, syntax=syntax, stream=stream[: len(stream) // 2]))
 
 
+def test_lossy_jpeg(tmp_path):
+    stream = imagecodecs.jpeg8_encode(CODES, level=100, bitspersample=12)
+    assert_shows(write_dicom(tmp_path / "a", CODES, syntax=uid.JPEGExtended12Bit, stream=stream), within=0.01)
+
+
 def test_rle_secondary_capture(tmp_path):
     file = write_dicom(tmp_path / "a", CODES, Modality="RG", SOPClassUID=uid.SecondaryCaptureImageStorage)
     dataset = pydicom.dcmread(file)

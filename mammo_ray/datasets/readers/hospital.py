@@ -186,11 +186,12 @@ def _images_of(row: Row, images: dict[str, _Image], by_breast: dict[tuple, list[
     if not (patient and side):
         raise RowError("the row needs a SOPInstanceUID, or a patient and a side.")
     study, view = _cell(row, "study"), row.given("view").upper()
-    matches = [
-        image
-        for image in by_breast.get((patient_key(patient), side), [])
-        if (not study or _study_name(study) in image.study_names) and view in ("", image.header.view)
-    ]
+    of_breast = by_breast.get((patient_key(patient), side), [])
+    of_study = [image for image in of_breast if not study or _study_name(study) in image.study_names]
+    if of_breast and not of_study:
+        rule = "no study of this breast has that UID, accession number or date. Write dates as YYYY-MM-DD."
+        raise RowError(rule, study)
+    matches = [image for image in of_study if view in ("", image.header.view)]
     if len({image.patient for image in matches}) > 1:
         matches = [image for image in matches if image.patient == patient]
     if len({image.study for image in matches}) > 1:

@@ -60,7 +60,7 @@ def read(folder: Location, options: Options) -> Listing:
                 label=_LABELS[birads],
                 laterality=name["side"],
                 # The file names say ML for what the table, rightly, calls MLO.
-                view=row.given("view") or name["view"],
+                view=row.given("view") or name["view"].upper().replace("ML", "MLO"),
                 outline=outline,
                 spacing_mm=_SPACING_MM,
                 birads=birads,
