@@ -292,7 +292,9 @@ class Resources(Settings):
     @model_validator(mode="after")
     def _cards_are_not_shared_within_a_fit(self) -> Self:
         if self.workers > 1 and self.fits_per_gpu > 1:
-            raise ValueError("workers and fits_per_gpu cannot both exceed 1: NCCL needs a card for each worker")
+            raise ValueError(
+                "workers and fits_per_gpu cannot both exceed 1: NCCL needs a card for each worker"
+            )
         return self
 
 

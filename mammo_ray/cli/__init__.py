@@ -14,7 +14,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (studies.demo, data.ingest, data.inspect, studies.run, reporting.report, models.predict, models.export):
+for command in (
+    studies.demo,
+    data.ingest,
+    data.inspect,
+    studies.run,
+    reporting.report,
+    models.predict,
+    models.export,
+):
     app.command()(command)
 
 

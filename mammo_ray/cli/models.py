@@ -18,13 +18,16 @@ def predict(
         str | None, typer.Option(metavar="X,Y,W,H", help="One image's lesion, in pixels from the top left.")
     ] = None,
     spacing: Annotated[
-        str | None, typer.Option(metavar="X[,Y]", help="One image's pixel size in mm, where its file has none.")
+        str | None,
+        typer.Option(metavar="X[,Y]", help="One image's pixel size in mm, where its file has none."),
     ] = None,
     explain: Annotated[str | None, typer.Option(metavar="DIR", help="Write Grad-CAM pictures here.")] = None,
 ) -> None:
     """Score an image, a manifest or a dataset with a saved model."""
     lesion = _numbers("--box", box, 4)
-    spacing_mm = _numbers("--spacing", f"{spacing},{spacing}" if spacing and "," not in spacing else spacing, 2)
+    spacing_mm = _numbers(
+        "--spacing", f"{spacing},{spacing}" if spacing and "," not in spacing else spacing, 2
+    )
 
     from mammo_ray.workflows.predict import predict as score
 

@@ -47,7 +47,10 @@ def demo(out: Annotated[str, typer.Option(metavar="DIR", help="Where to write.")
     from mammo_ray.storage import Location
     from mammo_ray.workflows.demo import demo as run_demo
 
-    print("These mammograms and cells are generated phantoms. The figures say nothing of real patients.", flush=True)
+    print(
+        "These mammograms and cells are generated phantoms. The figures say nothing of real patients.",
+        flush=True,
+    )
     _print_outcome(run_demo(Location.of(out)))
 
 

@@ -19,6 +19,7 @@ from unittest import mock
 import psutil
 
 from mammo_ray.storage import Location
+from mammo_ray.training.allocator import KEEP_FREED_MEMORY
 
 # `ray job submit` sets RAY_ADDRESS too.
 ON_CLUSTER = os.environ.get("RAY_ADDRESS", "local") != "local"
@@ -45,12 +46,6 @@ _EMBEDDED = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
     "NCCL_SOCKET_IFNAME": socket.if_indextoname(1),
-}
-_WORKERS = {
-    # glibc otherwise returns each step's activations to the kernel and faults them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**32),
-    "MALLOC_TRIM_THRESHOLD_": str(2**32),
-    "MALLOC_TOP_PAD_": str(2**26),
 }
 # In a Ray worker, or after the user's own `ray.init`, the choice has been made.
 _CONNECTED = "ray" in sys.modules and sys.modules["ray"].is_initialized()
@@ -92,7 +87,7 @@ def dashboard_notice() -> str:
 @contextmanager
 def _joined() -> Iterator[None]:
     # A job's own runtime environment already applies, and Ray refuses a second value for the same name.
-    own = {name: os.environ[name] for name in _EVERYWHERE} | _WORKERS
+    own = {name: os.environ[name] for name in _EVERYWHERE} | KEEP_FREED_MEMORY
     with mock.patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
         ray.init(runtime_env={"env_vars": own}, log_to_driver=False, configure_logging=False)
     try:
@@ -115,7 +110,7 @@ def _started(dashboard: bool) -> Iterator[None]:
         # Without this file in HOME, Ray asks the cloud metadata addresses where it is running.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            with mock.patch.dict(os.environ, _WORKERS, HOME=scratch):
+            with mock.patch.dict(os.environ, KEEP_FREED_MEMORY, HOME=scratch):
                 ray.init(
                     address="local",
                     include_dashboard=dashboard,

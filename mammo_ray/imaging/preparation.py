@@ -14,7 +14,9 @@ def prepare(picture: Picture, settings: Input) -> np.ndarray:
     pixels = _lesion_window(picture, settings) if settings.unit == "roi" else picture.pixels
     if pixels.shape != (size, size):
         shrinking = min(pixels.shape) > size
-        pixels = cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR)
+        pixels = cv2.resize(
+            pixels, (size, size), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+        )
     if settings.clahe_clip:
         # OpenCV's clip limit is for 256 bins; with 65,536 it would clip every occupied one.
         clahe = cv2.createCLAHE(settings.clahe_clip, (settings.clahe_tiles, settings.clahe_tiles))

@@ -11,7 +11,10 @@ def model_card(record: ModelRecord, cohort: Cohort) -> str:
     unit = "a marked lesion" if record.unit == "roi" else "a whole breast"
     sections = {
         "Data": _data(cohort),
-        "Split": [_split(cohort), f"This model holds fold {', '.join(str(each.fold) for each in record.folds)}."],
+        "Split": [
+            _split(cohort),
+            f"This model holds fold {', '.join(str(each.fold) for each in record.folds)}.",
+        ],
         "Networks": [
             f"{_text(saved.stage.network.backbone)}, {saved.stage.training.epochs} epochs at most, scored over "
             f"{saved.stage.test_views} flips and turns. {describe_preparation(saved.stage.input)}"
@@ -67,7 +70,9 @@ def _split(cohort: Cohort) -> str:
 
 
 def _figures(record: ModelRecord) -> list[str]:
-    lines = ["Means over all the run's folds, each tested on its own patients; 95% intervals resample patients."]
+    lines = [
+        "Means over all the run's folds, each tested on its own patients; 95% intervals resample patients."
+    ]
     for name, figure in record.metrics.items():
         if figure["mean"] is not None:
             interval = "" if figure.get("low") is None else f" ({figure['low']:.3f} to {figure['high']:.3f})"
@@ -76,7 +81,9 @@ def _figures(record: ModelRecord) -> list[str]:
 
 
 def _decision(record: ModelRecord) -> list[str]:
-    lines = [f"Malignant from {record.threshold:.3f} for one view, and {record.lesion_threshold:.3f} for a lesion."]
+    lines = [
+        f"Malignant from {record.threshold:.3f} for one view, and {record.lesion_threshold:.3f} for a lesion."
+    ]
     for fold in record.folds:
         lines.append(
             f"Fold {fold.fold} is calibrated on validation patients, {fold.calibration.prevalence:.0%} malignant."
@@ -88,8 +95,12 @@ def _decision(record: ModelRecord) -> list[str]:
 
 def _limits(record: ModelRecord) -> list[str]:
     domain = record.domain
-    lines = ["It was trained on generated phantoms and says nothing of real breasts."] if record.phantom else []
-    lines.append("It classifies masses that someone has found. It does not detect them, nor judge calcifications.")
+    lines = (
+        ["It was trained on generated phantoms and says nothing of real breasts."] if record.phantom else []
+    )
+    lines.append(
+        "It classifies masses that someone has found. It does not detect them, nor judge calcifications."
+    )
     lines.append("Probabilities and thresholds assume the validation prevalence. Recalibrate for another.")
     if len(record.folds) > 1:
         lines.append("The ensemble itself has no test patients in this run; test it on new ones.")

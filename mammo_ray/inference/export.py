@@ -28,7 +28,10 @@ def export_onnx(model: Model, target: Location) -> list[Location]:
     network = model.network.cpu()
     names = ["pixels"] if len(network.inputs) == 1 else [f"pixels_{n}" for n in range(len(network.inputs))]
     generator = torch.Generator().manual_seed(0)
-    greys = [torch.rand(3, 1, each.prepared_size, each.prepared_size, generator=generator) for each in network.inputs]
+    greys = [
+        torch.rand(3, 1, each.prepared_size, each.prepared_size, generator=generator)
+        for each in network.inputs
+    ]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, target.name)
@@ -46,7 +49,9 @@ def export_onnx(model: Model, target: Location) -> list[Location]:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         (scores,) = session.run(None, {name: grey.numpy() for name, grey in zip(names, greys, strict=True)})
         if (gap := np.abs(scores - network(*greys).numpy()).max()) > _AGREEMENT:
-            raise RuntimeError(f"The exported graph differs from the model by {gap:.2g}; nothing was written.")
+            raise RuntimeError(
+                f"The exported graph differs from the model by {gap:.2g}; nothing was written."
+            )
         path.with_name(f"{target.name}.json").write_text(json.dumps(_description(model, names), indent=1))
         written = {target.parent / file.name: file for file in sorted(Path(folder).iterdir())}
         for location, file in written.items():

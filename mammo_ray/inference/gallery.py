@@ -18,7 +18,9 @@ def worst_misses(
     """`tested` holds one arm's test predictions, and `model_of` gives the model that scored a fold."""
     wrong = tested[(tested["score"] >= tested["threshold"]) != tested["label"].astype(bool)]
     wrong = wrong.assign(error=(wrong["score"] - wrong["label"]).abs()).sort_values("error", ascending=False)
-    worst = wrong.drop_duplicates("patient").groupby("label").head(_MISSES_OF_EACH_CLASS).reset_index(drop=True)
+    worst = (
+        wrong.drop_duplicates("patient").groupby("label").head(_MISSES_OF_EACH_CLASS).reset_index(drop=True)
+    )
     misses, files = {}, {}
     for _, rows in worst.groupby("fold"):
         model = model_of(rows["fold"].iloc[0])

@@ -48,12 +48,16 @@ class Ensemble(nn.Module):
         scores = []
         for nets, calibration in zip(self.folds, self._calibrations, strict=True):
             each = [log_odds(net(greys[self.inputs.index(net.backbone.source)])) for net in nets]
-            scores.append((calibration.slope * torch.stack(each).mean(0).double() + calibration.intercept).sigmoid())
+            scores.append(
+                (calibration.slope * torch.stack(each).mean(0).double() + calibration.intercept).sigmoid()
+            )
         return torch.stack(scores).mean(0)
 
 
 class Model:
-    def __init__(self, record: ModelRecord, folder: Location, files: Mapping[str, Location] | None = None) -> None:
+    def __init__(
+        self, record: ModelRecord, folder: Location, files: Mapping[str, Location] | None = None
+    ) -> None:
         """`files` says where the weights lie while they are not yet in `folder`."""
         self.record, self.folder, self._files = record, folder, files or {}
         self.compute = Compute(torch.device("cuda" if torch.cuda.is_available() else "cpu"), torch.float32)
@@ -97,7 +101,9 @@ class Model:
                 try:
                     module.load_state_dict(load_file(path), assign=True)
                 except (SafetensorError, RuntimeError) as error:
-                    raise UserError(f"The weights {self.folder / name} are damaged. Copy them again.") from error
+                    raise UserError(
+                        f"The weights {self.folder / name} are damaged. Copy them again."
+                    ) from error
         return classifier
 
 

@@ -55,7 +55,8 @@ class Packager:
             threshold=fmean(fold.threshold for fold in folds),
             lesion_threshold=fmean(fold.lesion_threshold for fold in folds),
             trained_on=self._seen(rows, "train") + [seen for each in earlier for seen in each.trained_on],
-            validated_on=self._seen(rows, "validation") + [seen for each in earlier for seen in each.validated_on],
+            validated_on=self._seen(rows, "validation")
+            + [seen for each in earlier for seen in each.validated_on],
             domain=Domain.of(rows, [each.domain for each in earlier]),
             phantom=any(card.phantom for card in cards),
             label_from=sorted({column for card in cards for column in card.label_from}),
@@ -71,7 +72,9 @@ class Packager:
 
     def _saved(self, fold: ScoredFold, prefix: str) -> SavedFold:
         networks = [
-            SavedNetwork(fit=fit.name, stage=fit.stage, **{part: prefix + self._file(fit, part) for part in _PARTS})
+            SavedNetwork(
+                fit=fit.name, stage=fit.stage, **{part: prefix + self._file(fit, part) for part in _PARTS}
+            )
             for fit in fold.fits
         ]
         return SavedFold(fold=fold.fold, networks=networks, calibration=fold.calibration)

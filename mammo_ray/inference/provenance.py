@@ -71,7 +71,10 @@ class Domain(BaseModel):
     def departures(self, rows: pd.DataFrame) -> dict[str, pd.Series]:
         """For each way of lying outside the training data, in words, the rows that do."""
         known = ", ".join(self.vendors) or "which named none"
-        found = {f"vendor not in the training data ({known})": rows["vendor"].notna() & ~rows["vendor"].isin(self.vendors)}
+        found = {
+            f"vendor not in the training data ({known})": rows["vendor"].notna()
+            & ~rows["vendor"].isin(self.vendors)
+        }
         for name, words in (("spacing_mm", "pixel spacing"), ("intensity", "mean intensity")):
             if span := getattr(self, name):
                 values = rows[name].astype(float)

@@ -38,7 +38,9 @@ class StartingModel:
         trained, validated = self.record.trained_on, self.record.validated_on
         roles = cohort.splits().query("scheme == 'patient'")
         for used_as, seen in ((["test", "external"], trained + validated), (["validation"], trained)):
-            rows = cohort.samples[cohort.samples["patient"].isin(roles["patient"][roles["role"].isin(used_as)])]
+            rows = cohort.samples[
+                cohort.samples["patient"].isin(roles["patient"][roles["role"].isin(used_as)])
+            ]
             for name, part in rows.groupby("dataset"):
                 known = part["patient_id"][overlap(seen, part, cohort.datasets[str(name)].card.source)]
                 if len(known):

@@ -47,7 +47,9 @@ class Classifier(nn.Module):
 
 
 def dump_weights(module: nn.Module) -> bytes:
-    return safetensors.torch.save({name: value.cpu().contiguous() for name, value in module.state_dict().items()})
+    return safetensors.torch.save(
+        {name: value.cpu().contiguous() for name, value in module.state_dict().items()}
+    )
 
 
 def load_weights(module: nn.Module, data: bytes) -> None:

@@ -51,7 +51,9 @@ class Agenda:
         return any(record and record.outcome == "diverged" for record in records)
 
     def done(self, fit: Fit) -> bool:
-        if fit.key not in self._done and (self.diverged(fit) or (self.record(fit) and self.store.has_scores(fit))):
+        if fit.key not in self._done and (
+            self.diverged(fit) or (self.record(fit) and self.store.has_scores(fit))
+        ):
             self._done.add(fit.key)
         return fit.key in self._done
 
@@ -104,7 +106,13 @@ def sharing_key(fit: Fit) -> Any:
     if not network.fixed_backbone:
         return fit.name
     return (
-        (fit.partition.learning_digest, fit.scores_name, fit.seed, fit.parent and fit.parent.name, fit.origin),
+        (
+            fit.partition.learning_digest,
+            fit.scores_name,
+            fit.seed,
+            fit.parent and fit.parent.name,
+            fit.origin,
+        ),
         (stage.input, stage.augment, network.backbone, network.needs_map),
         (stage.training.batch_size, stage.training.passes, stage.training.precision),
     )

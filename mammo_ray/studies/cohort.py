@@ -37,7 +37,9 @@ class Partition:
 
     @cached_property
     def learning_digest(self) -> str:
-        return digest(self.learning[["picture", "key", "label", "role"]].to_numpy().tolist(), self.fixed_copies)
+        return digest(
+            self.learning[["picture", "key", "label", "role"]].to_numpy().tolist(), self.fixed_copies
+        )
 
     @cached_property
     def scored_digest(self) -> str:
@@ -91,9 +93,13 @@ class Cohort:
     def partition(self, stage: Stage, fold: int, leak: Leak | None) -> Partition:
         """A stage on other data than the tested gets the same partition in every fold."""
         unit = stage.input.unit
-        kinds = {self.datasets[name].card.kind for name, given in self.given_as.items() if given == stage.data}
+        kinds = {
+            self.datasets[name].card.kind for name, given in self.given_as.items() if given == stage.data
+        }
         if kinds != {needed := "cells" if unit == "cell" else "mammograms"}:
-            raise UserError(f"Stage {stage.name} needs {needed}, but --data {stage.data} holds something else.")
+            raise UserError(
+                f"Stage {stage.name} needs {needed}, but --data {stage.data} holds something else."
+            )
         key = (stage.data, unit, fold, leak) if stage.data == self.tested else (stage.data, unit)
         if key not in self._partitions:
             self._partitions[key] = (
@@ -129,9 +135,13 @@ class Cohort:
                 raise UserError(f"Splitting by {scheme} needs split.method: kfold.")
             samples = samples.assign(image=picture_name(samples["fingerprint"], samples["image_id"]))
             if scheme == "copy":
-                samples = _copied(samples, max(arm.leak.copies for arm in self.study.arms.values() if arm.leak))
+                samples = _copied(
+                    samples, max(arm.leak.copies for arm in self.study.arms.values() if arm.leak)
+                )
                 samples["image"] += "#" + samples["copy"].astype(str)
-            folds = splits.split_folds(samples, self.study.split, "patient" if scheme == "patient" else "image")
+            folds = splits.split_folds(
+                samples, self.study.split, "patient" if scheme == "patient" else "image"
+            )
             external = self._samples.get(EXTERNAL, samples[:0]).assign(role=EXTERNAL)
             self._folds[scheme] = [
                 pd.concat([samples.loc[roles.index].assign(role=roles), external], ignore_index=True)
@@ -151,7 +161,9 @@ class Cohort:
         if unit == "roi":
             rows = rows[rows["has_lesion"]]
             if rows.empty:
-                raise UserError(f"--data {data} has no lesion boxes, centres or masks. Add them, or use mstl.")
+                raise UserError(
+                    f"--data {data} has no lesion boxes, centres or masks. Add them, or use mstl."
+                )
         rows = rows.assign(picture=picture_name(rows["fingerprint"], rows[picture_column(unit)]))
         rows = rows.assign(input=rows["picture"] + ("#" + rows["copy"].astype(str) if leak else ""))
         # An image is malignant if any of its lesions is, and that lesion then stands for it.
@@ -167,7 +179,9 @@ class Cohort:
         if not leak.shuffle_labels:
             return rows
         labels = self._samples[self.tested].groupby("patient")["label"].max()
-        labels[:] = labels.to_numpy()[np.argsort(stable_numbers(labels.index, f"labels/{self.study.split.seed}"))]
+        labels[:] = labels.to_numpy()[
+            np.argsort(stable_numbers(labels.index, f"labels/{self.study.split.seed}"))
+        ]
         return rows.assign(label=rows["patient"].map(labels))
 
     def _cells(self, data: str) -> Partition:
@@ -209,7 +223,9 @@ def _open_datasets(study: Study) -> tuple[dict[str, StoredDataset], dict[str, st
     """By a short name taken from the folder's, and for each the data name that it was given under."""
     used = {stage.data for arm in study.arms.values() for stage in arm.stages}
     if missing := sorted(name for name in used if not study.data.get(name)):
-        raise UserError(f"The study {study.name} needs " + " and ".join(f"--data {n}=DATASET" for n in missing) + ".")
+        raise UserError(
+            f"The study {study.name} needs " + " and ".join(f"--data {n}=DATASET" for n in missing) + "."
+        )
     # `cells` may be left over when only the arms without that stage were kept.
     if unknown := sorted(set(study.data) - used - {EXTERNAL, "cells"}):
         names = ", ".join(sorted(used | {EXTERNAL}))

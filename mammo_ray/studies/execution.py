@@ -53,7 +53,9 @@ class Execution:
     def _train(self, fits: list[Fit]) -> list[Fit]:
         """Gives the fits that it also scored."""
         loop = self._loop(fits[0], self._starting(fits[0], "backbone"))
-        learners = {loop.learner(fit.stage, fit.partition.classes, self._starting(fit, "head")): fit for fit in fits}
+        learners = {
+            loop.learner(fit.stage, fit.partition.classes, self._starting(fit, "head")): fit for fit in fits
+        }
         for learner, fit in learners.items():
             if latest := self._decided(lambda fit=fit: self.store.checkpoints(fit)[-1:]):
                 learner.restore(latest[0].read_bytes())
@@ -66,7 +68,9 @@ class Execution:
             for learner in active:
                 paused = learner.epoch == self.trial.until
                 if self.team.leads and (paused or (due and not learner.finished)):
-                    self.store.save_checkpoint(learners[learner], self._attempt, learner.epoch, learner.checkpoint())
+                    self.store.save_checkpoint(
+                        learners[learner], self._attempt, learner.epoch, learner.checkpoint()
+                    )
                     saved = time.monotonic()
             self.on_epoch({learners[learner]: learner.standing.history[-1] for learner in active})
 
@@ -131,7 +135,9 @@ class Execution:
 
     def _loop(self, fit: Fit, weights: bytes | None) -> Loop:
         copies = fit.partition.fixed_copies
-        return Loop(fit.stage, fit.seed, self.pixels, self._compute, self.team, weights, copies, self.on_batch)
+        return Loop(
+            fit.stage, fit.seed, self.pixels, self._compute, self.team, weights, copies, self.on_batch
+        )
 
     def _starting(self, fit: Fit, part: Part) -> bytes | None:
         weights = self.store.starting_weights(fit, part)

@@ -61,7 +61,9 @@ class Spool:
                     self._file.write(pixels.as_buffer())
         self._file.flush()
         if len(self.places) < len(wanted):
-            raise RuntimeError(f"The shards lack {len(wanted) - len(self.places)} pictures that their card lists.")
+            raise RuntimeError(
+                f"The shards lack {len(wanted) - len(self.places)} pictures that their card lists."
+            )
 
     def __getitem__(self, places: np.ndarray, /) -> np.ndarray:
         batch = np.empty((len(places), self._size, self._size), np.uint16)

@@ -20,7 +20,9 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def preset_names() -> list[str]:
-    return sorted(file.name.removesuffix(".yaml") for file in _PRESETS.iterdir() if file.name.endswith(".yaml"))
+    return sorted(
+        file.name.removesuffix(".yaml") for file in _PRESETS.iterdir() if file.name.endswith(".yaml")
+    )
 
 
 def load_study(study: str, changes: Mapping[str, Any] | None = None) -> Study:
@@ -82,7 +84,9 @@ def _read(study: str, extended_by: tuple[str, ...]) -> dict[str, Any]:
         raise UserError(f"{study} must hold a mapping of settings, such as `extends: recommended`.")
     if not (base := fields.pop("extends", None)):
         return fields
-    inherited = _read(base if base in preset_names() else str(place.parent / str(base)), (*extended_by, study))
+    inherited = _read(
+        base if base in preset_names() else str(place.parent / str(base)), (*extended_by, study)
+    )
     if "arms" in fields:
         # New arms replace the old, whose comparisons then mean nothing.
         inherited.pop("arms", None)
@@ -153,7 +157,9 @@ def _keep_arms(fields: dict[str, Any], names: list[str]) -> None:
         raise UserError(f"arms: {unknown[0]!r} is not one of {', '.join(fields['arms'])}.")
     fields["arms"] = {name: fields["arms"][name] for name in names}
     evaluation = fields.get("evaluation", {})
-    evaluation["comparisons"] = [pair for pair in evaluation.get("comparisons", []) if set(pair) <= set(names)]
+    evaluation["comparisons"] = [
+        pair for pair in evaluation.get("comparisons", []) if set(pair) <= set(names)
+    ]
 
 
 def _assign(node: Any, path: list[str], value: Any, key: str) -> None:
@@ -184,7 +190,9 @@ def _validated(kind: type[M], fields: dict[str, Any], where: str) -> M:
                 continue  # Only an echo of the fault inside the list.
             if problem["type"] == "extra_forbidden":
                 close = difflib.get_close_matches(path[-1], _known_keys(), n=1)
-                advice = f"did you mean {close[0]}?" if close and close[0] != path[-1] else "see docs/settings.md"
+                advice = (
+                    f"did you mean {close[0]}?" if close and close[0] != path[-1] else "see docs/settings.md"
+                )
                 message = f"unknown key; {advice}"
             else:
                 given = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"

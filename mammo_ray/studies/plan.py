@@ -176,7 +176,8 @@ def _draw(search: Search, seed: int) -> list[dict[str, Any]]:
         raise UserError(f"A search cannot vary {fixed.pop()}: its candidates must score the same samples.")
     generator = np.random.default_rng(seed)
     return [
-        {key: _value(search.space[key], generator) for key in sorted(search.space)} for _ in range(search.trials)
+        {key: _value(search.space[key], generator) for key in sorted(search.space)}
+        for _ in range(search.trials)
     ]
 
 

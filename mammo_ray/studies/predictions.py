@@ -102,7 +102,9 @@ def _calibrated(
         for cases in (views, lesions)
     )
     leak = study.arms[arm].leak
-    rows = rows.assign(arm=arm, seed=seed, fold=fold, unit=fits[0].stage.input.unit, calibrated=calibration.fitted)
+    rows = rows.assign(
+        arm=arm, seed=seed, fold=fold, unit=fits[0].stage.input.unit, calibrated=calibration.fitted
+    )
     rows = rows.assign(threshold=threshold, lesion_threshold=lesion_threshold)
     rows["scheme"] = leak.split_by if leak else "patient"
     return ScoredFold(arm, seed, fold, fits, calibration, threshold, lesion_threshold, rows)

@@ -71,11 +71,16 @@ def _closed(run: Location) -> list[Location]:
 def _show(run: Location, closed: list[Outputs]) -> None:
     newest = closed[-1].files
     # Records go last, the deepest first, so that none names a file that is not there yet.
-    for name in sorted(newest, key=lambda name: (name == RUN_RECORD, name.endswith(".json"), -name.count("/"))):
+    for name in sorted(
+        newest, key=lambda name: (name == RUN_RECORD, name.endswith(".json"), -name.count("/"))
+    ):
         source, target = run / newest[name], run / name
         if not name.endswith(".safetensors"):
             target.write_bytes(source.read_bytes())
         elif not target.exists():  # Weights are named by their content.
             source.copy_to(target)
     for stale in {name for outputs in closed for name in outputs.files} - set(newest):
-        (run / stale).remove()
+        place = run / stale
+        place.remove()
+        while (place := place.parent) != run and not place.children():
+            place.remove()

@@ -108,5 +108,7 @@ def _leave_groups_out(samples: pd.DataFrame, settings: Split) -> list[pd.Series]
         tested = samples[column] == value
         # A patient seen at two sites is tested at each, and then trains at neither.
         others = samples[~samples["patient"].isin(samples["patient"][tested])]
-        folds.append(pd.concat([pd.Series("test", samples.index[tested]), hold_out_validation(others, settings)]))
+        folds.append(
+            pd.concat([pd.Series("test", samples.index[tested]), hold_out_validation(others, settings)])
+        )
     return folds

@@ -21,7 +21,9 @@ class Draws:
 
 def draw(settings: Augment, keys: np.ndarray, seed: int, round_: int) -> Draws:
     """A sample's draws depend on its key, not on its batch or worker."""
-    uniform = np.stack([np.random.default_rng([seed, round_, key]).uniform(-1, 1, 10) for key in keys.tolist()])
+    uniform = np.stack(
+        [np.random.default_rng([seed, round_, key]).uniform(-1, 1, 10) for key in keys.tolist()]
+    )
     angle, shear = np.radians(uniform[:, :2] * (settings.rotation, settings.shear)).T
     zoom = 1 + settings.zoom * uniform[:, [2, 2 if settings.keep_aspect else 3]]
     flips = np.where((uniform[:, 4:6] < 0) & (settings.flip_horizontal, settings.flip_vertical), -1, 1)
@@ -37,7 +39,9 @@ def draw(settings: Augment, keys: np.ndarray, seed: int, round_: int) -> Draws:
 
 def warp(grey: Tensor, warps: Tensor, size: int) -> Tensor:
     """Cut a warped window of side `size` from the middle; past the edge the nearest pixel repeats."""
-    grid = functional.affine_grid(warps * (size / grey.shape[-1]), [len(grey), 1, size, size], align_corners=False)
+    grid = functional.affine_grid(
+        warps * (size / grey.shape[-1]), [len(grey), 1, size, size], align_corners=False
+    )
     return functional.grid_sample(grey, grid, padding_mode="border", align_corners=False)
 
 

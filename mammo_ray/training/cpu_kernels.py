@@ -26,7 +26,9 @@ def use_fast_kernels(module: nn.Module) -> None:
 
 def _is_plain_depthwise(conv: nn.Conv2d) -> bool:
     side = conv.kernel_size[0]
-    same_padding = conv.kernel_size == (side, side) and conv.padding == (side // 2, side // 2) and side % 2 == 1
+    same_padding = (
+        conv.kernel_size == (side, side) and conv.padding == (side // 2, side // 2) and side % 2 == 1
+    )
     regular = conv.dilation == (1, 1) and conv.stride[0] == conv.stride[1] and conv.padding_mode == "zeros"
     return conv.groups == conv.in_channels == conv.out_channels > 1 and same_padding and regular
 

@@ -45,7 +45,9 @@ class Compute:
     def send(self, array: np.ndarray) -> Tensor:
         """From pinned memory, the copy to a card overlaps the step before it."""
         tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )
 
     def place(self, module: nn.Module) -> None:
         module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -63,7 +63,11 @@ class Feed:
         order = np.random.default_rng([self.seed, round_]).permutation(count)
         size = self.stage.training.batch_size
         # Batch norm needs two samples on each worker, so a shorter last batch joins the one before.
-        least = 2 * self.team.size if self.backbone.has_batch_norm and self.stage.network.updates_batch_norm else 1
+        least = (
+            2 * self.team.size
+            if self.backbone.has_batch_norm and self.stage.network.updates_batch_norm
+            else 1
+        )
         return np.split(order, range(size, count - least + 1, size))
 
     def training(self, samples: Samples, epoch: int) -> Iterator[Batch]:
@@ -96,6 +100,8 @@ class Feed:
     def _augmented(self, samples: Samples, chosen: np.ndarray, round_: int) -> Tensor:
         settings = self.stage.augment
         draws = augment.draw(settings, samples.keys[chosen], self.seed, 0 if self.fixed_copies else round_)
-        grey = augment.warp(self._grey(samples, chosen), self.compute.send(draws.warps), self.stage.input.size)
+        grey = augment.warp(
+            self._grey(samples, chosen), self.compute.send(draws.warps), self.stage.input.size
+        )
         pictures = self.backbone.normalise(grey)
         return augment.tone(pictures, self.compute.send(draws.tones)) if settings.intensity else pictures

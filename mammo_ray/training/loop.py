@@ -48,7 +48,9 @@ class Loop:
         if team.size > 1 and compute.device.type == "cuda":
             self.backbone.model = convert_sync_batchnorm(self.backbone.model)
         compute.place(self.backbone)
-        self._forward = torch.compile(self.backbone, mode="reduce-overhead") if compute.compile else self.backbone
+        self._forward = (
+            torch.compile(self.backbone, mode="reduce-overhead") if compute.compile else self.backbone
+        )
         self._fixed = stage.network.fixed_backbone
         self._seed, self._compute, self._team = seed, compute, team
         self._feed = Feed(pixels, stage, seed, self.backbone, compute, team, fixed_copies)
@@ -88,13 +90,17 @@ class Loop:
 
     def score(self, learners: Sequence[Learner], samples: Samples, views: int) -> list[Tensor]:
         """Each learner's logits for every sample, in float32, so that a saved model gives them anywhere."""
-        each_view = [self._logits(learners, self._features(samples, view, exact=True)) for view in range(views)]
+        each_view = [
+            self._logits(learners, self._features(samples, view, exact=True)) for view in range(views)
+        ]
         return [torch.stack(logits).mean(0) for logits in zip(*each_view, strict=True)]
 
     def _reseed(self, seed: int) -> None:
         device = self._compute.device
         on_card = device.type == "cuda"
-        (torch.cuda.default_generators[device.index or 0] if on_card else torch.default_generator).manual_seed(seed)
+        (
+            torch.cuda.default_generators[device.index or 0] if on_card else torch.default_generator
+        ).manual_seed(seed)
 
     def _epoch(self, learners: list[Learner], train: Samples, validation: Samples, epoch: int) -> None:
         began, self._feed.waited = time.perf_counter(), 0
@@ -112,7 +118,7 @@ class Loop:
         rate, waited = passes * len(train) / (time.perf_counter() - began), self._feed.waited
 
         self._team.align_buffers(self.backbone)
-        labels = torch.from_numpy(validation.labels)
+        labels = torch.tensor(validation.labels)
         scored = self._logits(learners, self._validation(validation))
         seconds = time.perf_counter() - began
         for learner, (loss, accuracy), logits in zip(learners, means, scored, strict=True):

@@ -92,7 +92,11 @@ def _with_progress(scored: Iterable[pd.DataFrame], source: Source) -> list[pd.Da
 
 
 def _notes(scores: pd.DataFrame, record: ModelRecord) -> list[str]:
-    notes = ["This model was trained on phantoms. Its scores say nothing of real breasts."] if record.phantom else []
+    notes = (
+        ["This model was trained on phantoms. Its scores say nothing of real breasts."]
+        if record.phantom
+        else []
+    )
     if seen := scores["seen_in_training"].sum():
         notes.append(
             f"The model has seen the patient or picture of {seen} of the {len(scores)} samples. "
@@ -112,11 +116,19 @@ def _evaluate(
     from mammo_ray.report.page import render_report
 
     if rows["patient_id"].isna().any():
-        notes.append("Rows without a patient_id count as one patient for each lesion, which narrows the intervals.")
+        notes.append(
+            "Rows without a patient_id count as one patient for each lesion, which narrows the intervals."
+        )
     ids = rows["patient_id"].fillna(rows["lesion_id"])
-    rows = rows.assign(dataset=source.name, label=rows["label"].astype(int), patient_id=ids, patient=ids.map(patient_key))
-    tested = rows.sort_values("label", ascending=False, kind="stable").drop_duplicates(picture_column(record.unit))
-    predictions = tested.assign(arm=record.arm, seed=0, fold=0, role="test", unit=record.unit, scheme="patient").assign(
+    rows = rows.assign(
+        dataset=source.name, label=rows["label"].astype(int), patient_id=ids, patient=ids.map(patient_key)
+    )
+    tested = rows.sort_values("label", ascending=False, kind="stable").drop_duplicates(
+        picture_column(record.unit)
+    )
+    predictions = tested.assign(
+        arm=record.arm, seed=0, fold=0, role="test", unit=record.unit, scheme="patient"
+    ).assign(
         threshold=record.threshold,
         lesion_threshold=record.lesion_threshold,
         calibrated=all(fold.calibration.fitted for fold in record.folds),
@@ -124,6 +136,8 @@ def _evaluate(
     samples = rows.drop(columns=SCORE_COLUMNS[1:])
     results = compute_results(predictions, samples, Evaluation(), {})
     contents = RunContents(source.name, None, None, samples, None, predictions, results, {}, notes)
-    for name, content in ({"results.json": json.dumps(results, indent=1).encode()} | render_report([contents])).items():
+    for name, content in (
+        {"results.json": json.dumps(results, indent=1).encode()} | render_report([contents])
+    ).items():
         (folder / name).write_bytes(content)
     return results

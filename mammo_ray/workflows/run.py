@@ -55,7 +55,9 @@ class Checked:
 
     def agenda(self, gpu: bool) -> Agenda:
         origin_of = self.start.origin if self.start else pretrained_origin
-        return Agenda(plan_study(self.study, self.cohort, origin_of, statistics_per_worker=not gpu), self.store)
+        return Agenda(
+            plan_study(self.study, self.cohort, origin_of, statistics_per_worker=not gpu), self.store
+        )
 
 
 def run(
@@ -96,8 +98,13 @@ def check(
 ) -> Checked:
     settings = load_study(str(study), changes)
     # Absolute, so that the saved study.yaml runs from any folder.
-    places = {name: [given] if isinstance(given, str | os.PathLike) else given for name, given in data.items()}
-    absolute = {name: tuple(Location.of(each).uri for each in given) for name, given in (settings.data | places).items()}
+    places = {
+        name: [given] if isinstance(given, str | os.PathLike) else given for name, given in data.items()
+    }
+    absolute = {
+        name: tuple(Location.of(each).uri for each in given)
+        for name, given in (settings.data | places).items()
+    }
     start_from = settings.start_from and Location.of(settings.start_from).uri
     settings = settings.model_copy(update={"data": absolute, "start_from": start_from})
 

@@ -48,7 +48,9 @@ def test_no_augmentation_is_the_scoring_view():
 
 def test_the_fill_is_the_nearest_pixel():
     warps = torch.from_numpy(draw(Augment(rotation=45, shift=0.3), KEYS[:8], 0, 0).warps)
-    torch.testing.assert_close(warp(torch.full((8, 1, 16, 16), 0.7), warps, 16), torch.full((8, 1, 16, 16), 0.7))
+    torch.testing.assert_close(
+        warp(torch.full((8, 1, 16, 16), 0.7), warps, 16), torch.full((8, 1, 16, 16), 0.7)
+    )
 
 
 def test_the_eight_views_differ():

@@ -41,7 +41,9 @@ def trained(stages, until=None, checkpoint=None, team=None, count=21):
 
 @pytest.mark.parametrize("optimizer", ["adagrad", "adamw", "sgd"])
 def test_a_resumed_fit_equals_an_undisturbed_one(optimizer):
-    stage = stage_with({"network.dropout": 0.5, "training.optimizer": optimizer, "training.schedule": "cosine"})
+    stage = stage_with(
+        {"network.dropout": 0.5, "training.optimizer": optimizer, "training.schedule": "cosine"}
+    )
     (paused,), early = trained([stage], until=1)
     _, resumed = trained([stage], checkpoint=paused.checkpoint())
     _, undisturbed = trained([stage])
@@ -59,7 +61,9 @@ def test_fits_that_share_a_backbone_get_what_they_would_alone():
 
 
 def test_early_stopping_keeps_the_best_epoch():
-    stage = stage_with({"epochs": 30, "training.patience": 2, "training.keep": "best", "training.learning_rate": 0.01})
+    stage = stage_with(
+        {"epochs": 30, "training.patience": 2, "training.keep": "best", "training.learning_rate": 0.01}
+    )
     pixels, samples = data()
     reversed_labels = Samples(samples.places, samples.keys, 1 - samples.labels)
     loop = Loop(stage, 0, pixels, CPU, Team())
@@ -88,7 +92,11 @@ def test_dead_units_and_divergence_are_named():
 
 
 def test_the_mstl_recipe_starts_and_decays_as_keras_does():
-    changes = {"training.optimizer": "adagrad", "training.schedule": "exponential", "training.learning_rate": 1e-3}
+    changes = {
+        "training.optimizer": "adagrad",
+        "training.schedule": "exponential",
+        "training.learning_rate": 1e-3,
+    }
     stage = stage_with(changes)
     learner = Loop(stage, 0, None, CPU, Team()).learner(stage, 2)
     optimizer = build_optimizer(learner.backbone, learner.head, stage.training)
@@ -109,7 +117,9 @@ EXACT = {
 
 def weights_after_an_epoch(team, count):
     (learner,), (logits,) = trained([stage_with(EXACT)], team=team, count=count)
-    return torch.cat([value.flatten() for part in (learner.backbone, learner.head) for value in part.parameters()]), logits
+    return torch.cat(
+        [value.flatten() for part in (learner.backbone, learner.head) for value in part.parameters()]
+    ), logits
 
 
 def as_worker(rank, folder):

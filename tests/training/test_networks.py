@@ -27,14 +27,18 @@ def test_cbam_follows_the_papers_equations():
     f = features[0].numpy()
     refined = f * expit(mlp(f.mean((1, 2))) + mlp(f.max((1, 2))))[:, None, None]
     pooled = refined.mean(0), refined.max(0)
-    spatial = expit(sum(correlate2d(p, k, mode="same") for p, k in zip(pooled, kernel[0], strict=True)) + bias)
+    spatial = expit(
+        sum(correlate2d(p, k, mode="same") for p, k in zip(pooled, kernel[0], strict=True)) + bias
+    )
     np.testing.assert_allclose(cbam(features)[0].detach(), refined * spatial, atol=1e-5)
 
 
 @pytest.mark.parametrize("side", [2, 7, 8])
 def test_pyramid_is_adaptive_max_pooling(side):
     features = torch.randn(2, 3, side, side)
-    levels = [torch.nn.functional.adaptive_max_pool2d(features, n).permute(0, 2, 3, 1).flatten(1) for n in (1, 2, 4)]
+    levels = [
+        torch.nn.functional.adaptive_max_pool2d(features, n).permute(0, 2, 3, 1).flatten(1) for n in (1, 2, 4)
+    ]
     assert torch.equal(POOLINGS["pyramid"](features), torch.cat(levels, dim=1))
 
 

@@ -1,0 +1,3 @@
+from mammo_ray.cli import main
+
+main()

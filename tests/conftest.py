@@ -1,0 +1,113 @@
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+from mammo_ray.datasets.building import build_here
+from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
+from mammo_ray.storage import Location
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+TINY = {
+    "network.backbone": "test_resnet",
+    "network.pretrained": False,
+    "input.size": 32,
+    "training.learning_rate": 0.003,
+    "evaluation.resamples": 100,
+}
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Changes that make any preset train in a moment."""
+    return TINY
+
+
+@pytest.fixture(scope="session")
+def phantom_data(tmp_path_factory):
+    """`--data` for 47 patients, a count that no batch size, fold count or worker count here divides."""
+    folder = tmp_path_factory.mktemp("phantoms")
+    manifest = write_phantom_mammograms(Location.of(folder / "files"), 47)
+    build_here("manifest", manifest, folder / "mammograms", phantom=True)
+    build_here("cells", write_phantom_cells(Location.of(folder / "fields")), folder / "cells", phantom=True)
+    return {"mammograms": folder / "mammograms", "cells": folder / "cells"}
+
+
+@pytest.fixture(scope="session")
+def phantom_manifest(phantom_data):
+    return phantom_data["mammograms"].parent / "files/manifest.csv"
+
+
+@pytest.fixture(scope="session")
+def textured(tmp_path_factory):
+    """Builds a dataset whose images show only who the patient is. Labels alternate, whatever the picture."""
+
+    def build(patients, images=2, first=0, columns=lambda patient, image: {}, **options):
+        folder = tmp_path_factory.mktemp("textured")
+        rows = []
+        for patient in range(first, first + patients):
+            rng = np.random.default_rng(patient)
+            signature = cv2.resize(rng.uniform(0.3, 0.9, (4, 4)), (64, 64), interpolation=cv2.INTER_CUBIC)
+            for image in range(images):
+                name = f"{patient}-{image}.png"
+                pixels = (signature + rng.normal(0, 0.02, (64, 64))).clip(0.1, 1)
+                cv2.imwrite(folder / name, np.pad(pixels * 255, 4).astype(np.uint8))
+                row = {"image": name, "patient_id": f"T{patient}", "label": patient % 2}
+                rows.append(row | {"x": 21, "y": 21, "w": 30, "h": 30} | columns(patient, image))
+        pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
+        build_here("manifest", folder / "manifest.csv", folder / f"from{first}", **options)
+        return folder / f"from{first}"
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def run_here():
+    """`mammo_ray.run` with its trials run in this process, which spares the seconds that Ray needs for each.
+
+    The result has the `trials` that ran and its folder as a `path`. tests/engine covers the route through Ray.
+    """
+    from types import SimpleNamespace
+    from unittest import mock
+
+    import torch
+
+    from mammo_ray.studies.execution import Execution
+    from mammo_ray.studies.inputs import Spool, prepare_shard, source_of
+    from mammo_ray.studies.run_folder import Launch
+    from mammo_ray.training.team import Team
+    from mammo_ray.workflows import run as workflow
+
+    torch.set_num_threads(1)
+
+    def run(study, data, out, changes):
+        trials = []
+
+        def train(checked, agenda):
+            workflow.stage_weights(checked, agenda)
+            while ready := agenda.ready():
+                trials.append(trial := ready[0])
+                source = source_of(trial.fits[0], checked.cohort)
+                tables = (
+                    table for shard in source.shards for table in prepare_shard(*shard, source.settings)
+                )
+                spool = Spool(tables, set(trial.rows["picture"]), source.settings.prepared_size)
+                resources, cpu = checked.study.resources, torch.device("cpu")
+                Execution(trial, checked.store, resources, spool, spool.places, cpu, Team()).run()
+            return Launch.begin(checked.store.run), agenda, {}
+
+        # Drawing the figures takes longer than these fits; the report has its own tests.
+        with (
+            mock.patch.object(workflow, "_train", train),
+            mock.patch("mammo_ray.workflows.publishing.render_report", return_value={}),
+        ):
+            done = workflow.run(study, data, out, changes)
+        predictions = pd.read_parquet(Path(out, "predictions.parquet"))
+        return SimpleNamespace(results=done.results, trials=trials, path=Path(out), predictions=predictions)
+
+    return run

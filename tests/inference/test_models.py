@@ -1,0 +1,197 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+
+import mammo_ray
+from mammo_ray.datasets.building import build_here
+from mammo_ray.datasets.store import open_dataset
+from mammo_ray.errors import UserError
+from mammo_ray.imaging.picture import Picture
+from mammo_ray.inference.explain import SIDE, explanation_png, saliency
+from mammo_ray.inference.export import export_onnx
+from mammo_ray.storage import Location
+
+MEMBERS = [{}, {"input.context": 2.5, "network.attention": "both", "network.pooling": "pyramid"}]
+
+
+@pytest.fixture(scope="module")
+def recipe(tiny):
+    arm = {
+        "arms.recommended.ensemble": MEMBERS,
+        "training.layer_decay": 1,
+        "network.drop_path": 0,
+        "test_views": 2,
+    }
+    return tiny | {"epochs": 6, "max_folds": 2, "split": {"folds": 3, "validation": 0.4}} | arm
+
+
+@pytest.fixture(scope="module")
+def run(run_here, phantom_data, recipe, tmp_path_factory):
+    return run_here(
+        "recommended", {"mammograms": phantom_data["mammograms"]}, tmp_path_factory.mktemp("run"), recipe
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(run):
+    return run.path / "models/recommended"
+
+
+def test_a_fold_copied_alone_reproduces_its_test_scores_in_a_new_process(
+    run, folder, phantom_manifest, tmp_path
+):
+    shutil.copytree(folder / "fold-1", tmp_path / "model")
+    command = ["predict", tmp_path / "model", phantom_manifest, "--out", tmp_path / "scores.csv"]
+    subprocess.run([sys.executable, "-m", "mammo_ray", *command], check=True, capture_output=True)
+    scores = pd.read_csv(tmp_path / "scores.csv", index_col="sample_id")
+    tested = run.predictions.query("fold == 1 and role == 'test'").set_index("sample_id")
+
+    np.testing.assert_allclose(scores["score"][tested.index], tested["score"], atol=1e-5)
+    np.testing.assert_allclose(
+        scores["lesion_score"][tested.index],
+        tested.groupby("lesion_id")["score"].transform("mean"),
+        atol=1e-5,
+    )
+    assert set(scores.index[~scores["seen_in_training"]]) == set(tested.index)
+    figures = json.loads((tmp_path / "scores-report/results.json").read_text())["arms"]["recommended"]
+    assert figures["auc"]["mean"] == pytest.approx(run.results["arms"]["recommended"]["auc"]["folds"][1])
+    assert "left out of every figure" in (tmp_path / "scores-report/report.html").read_text()
+
+
+def test_image_manifest_and_dataset_agree_and_the_ensemble_is_its_folds_mean(
+    folder, phantom_data, phantom_manifest
+):
+    model = mammo_ray.load_model(folder)
+    listed = model.predict(phantom_manifest).set_index("sample_id")["score"]
+    stored = model.predict(phantom_data["mammograms"]).set_index("sample_id")["score"]
+    np.testing.assert_allclose(stored[listed.index], listed, atol=1e-5)
+    folds = [mammo_ray.load_model(folder / f"fold-{n}").predict(phantom_manifest)["score"] for n in (0, 1)]
+    np.testing.assert_allclose(np.mean(folds, axis=0), listed, atol=1e-5)
+
+    row = pd.read_csv(phantom_manifest).iloc[0]
+    image, spacing = phantom_manifest.parent / row["image"], (row["spacing_x_mm"], row["spacing_y_mm"])
+    alone = model.predict(image, box=tuple(row[["x", "y", "w", "h"]]), spacing_mm=spacing).iloc[0]
+    assert alone["score"] == pytest.approx(listed.iloc[0], abs=1e-5)
+    assert (alone["seen_in_training"], alone["outside_training_data"]) == (True, "")
+    finer = model.predict(image, box=tuple(row[["x", "y", "w", "h"]]), spacing_mm=(0.05, 0.05))
+    assert "pixel spacing outside" in finer["outside_training_data"][0]
+    with pytest.raises(UserError, match="--box"):
+        model.predict(image)
+
+
+def test_a_model_holds_no_readable_id(run, folder):
+    text = "".join(file.read_text() for file in folder.rglob("*") if file.suffix in (".json", ".md")).lower()
+    assert "patients" in text
+    assert not [name for name in run.predictions["patient_id"].unique() if name.lower() in text]
+
+
+def test_predict_does_not_overwrite_another_file(folder, phantom_manifest):
+    with pytest.raises(UserError, match="not a file of scores"):
+        mammo_ray.predict(folder, phantom_manifest, out=phantom_manifest)
+
+
+def test_onnx_agrees_with_pytorch(folder, phantom_data, tmp_path):
+    model, dataset = mammo_ray.load_model(folder / "fold-0"), open_dataset(phantom_data["mammograms"])
+    pictures = list(dataset.read_pictures("roi", dataset.samples["sample_id"][:7]).values())
+    export_onnx(model, Location.of(tmp_path / "model.onnx"))
+    described = json.loads((tmp_path / "model.onnx.json").read_text())["inputs"]
+    feeds = {
+        name: model.prepared(pictures, each).numpy()
+        for name, each in zip(described, model.network.inputs, strict=True)
+    }
+    (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feeds)
+    np.testing.assert_allclose(scores, model.score(pictures), atol=1e-4)
+    assert np.ptp(scores) > 0.01
+
+
+def test_saliency_falls_on_a_planted_lesion_and_depends_on_the_weights(run_here, tiny, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def breast(spot):
+        pixels = cv2.resize(rng.uniform(0.3, 0.45, (8, 8)), (128, 128), interpolation=cv2.INTER_CUBIC)
+        return cv2.circle(pixels, spot, 12, 1.0, -1) if spot else pixels
+
+    for n in range(60):
+        spot = rng.integers(20, 108, 2).tolist() if n % 2 else None
+        cv2.imwrite(tmp_path / f"{n}.png", np.pad(255 * breast(spot), 4).astype(np.uint8))
+    rows = [{"image": f"{n}.png", "patient_id": n, "label": n % 2} for n in range(60)]
+    pd.DataFrame(rows).to_csv(tmp_path / "manifest.csv", index=False)
+    build_here("manifest", tmp_path / "manifest.csv", tmp_path / "spots")
+    changes = tiny | {"arms": ["control"], "input.size": 128, "max_folds": 1, "network.dense": []}
+    trained = run_here("demo", {"mammograms": tmp_path / "spots"}, tmp_path / "run", changes)
+    model = mammo_ray.load_model(trained.path / "models/control")
+
+    spots = [(30, 95), (95, 30), (95, 95), (30, 30)]
+    pictures = [Picture((65535 * breast(spot)).astype(np.uint16)) for spot in spots]
+    maps = [saliency(model, picture)["Grad-CAM: malignancy"] for picture in pictures]
+    for spot, found in zip(spots, maps, strict=True):
+        row, column = np.array(np.unravel_index(found.argmax(), found.shape)) * 128 / SIDE
+        assert np.hypot(column - spot[0], row - spot[1]) < 28
+
+    torch.manual_seed(0)
+    for value in model.network.parameters():
+        value.copy_(torch.randn_like(value) * value.std().nan_to_num(1))
+    scrambled = [saliency(model, picture)["Grad-CAM: malignancy"] for picture in pictures]
+    assert np.abs(np.array(maps) - scrambled).mean() > 0.05
+
+
+def test_an_explanation_shows_attention_where_there_is_one(folder, phantom_data):
+    dataset = open_dataset(phantom_data["mammograms"])
+    (picture,) = dataset.read_pictures("roi", dataset.samples["sample_id"][:1]).values()
+    png = explanation_png(mammo_ray.load_model(folder), picture)
+    assert cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR).shape == (SIDE, 3 * SIDE, 3)
+
+
+def test_a_hospital_recalibrates_a_model_on_its_own_cases(
+    run_here, folder, textured, recipe, phantom_manifest, tmp_path
+):
+    own = textured(40)
+    changes = recipe | {"start_from": str(folder / "fold-0"), "epochs": 0, "max_folds": 1}
+    again = run_here("recommended", {"mammograms": own}, tmp_path, changes)
+    before = mammo_ray.load_model(folder / "fold-0").predict(own).set_index("sample_id")["score"]
+    after = again.predictions.set_index("sample_id")["score"]
+    assert after.corr(before[after.index], method="spearman") > 0.999
+    # The new model remembers whom its ancestor saw.
+    assert (
+        mammo_ray.load_model(tmp_path / "models/recommended")
+        .predict(phantom_manifest)["seen_in_training"]
+        .any()
+    )
+
+
+def test_starting_from_a_model_that_saw_the_test_patients_stops_the_run(
+    folder, recipe, phantom_manifest, tmp_path
+):
+    table = pd.read_csv(phantom_manifest)
+    renamed = table.assign(
+        patient_id="new-" + table["patient_id"], image=f"{phantom_manifest.parent}/" + table["image"]
+    )
+    renamed.to_csv(tmp_path / "renamed.csv", index=False)
+    build_here("manifest", tmp_path / "renamed.csv", tmp_path / "renamed")
+    with pytest.raises(UserError, match=r"has seen \d+ of the test patients"):
+        mammo_ray.run(
+            "recommended",
+            {"mammograms": tmp_path / "renamed"},
+            tmp_path / "run",
+            recipe | {"start_from": str(folder)},
+        )
+
+
+def test_a_newer_or_damaged_model_is_refused_by_name(folder, phantom_manifest, tmp_path):
+    copy = shutil.copytree(folder / "fold-0", tmp_path / "model")
+    next(copy.glob("*-head.safetensors")).write_bytes(b"cut short")
+    with pytest.raises(UserError, match="are damaged"):
+        mammo_ray.load_model(copy).predict(phantom_manifest)
+    (copy / "model.json").write_text('{"format": 2}')
+    with pytest.raises(UserError, match="has format 2"):
+        mammo_ray.load_model(copy)
+    with pytest.raises(UserError, match=r"Try .*models/recommended"):
+        mammo_ray.load_model(folder.parent.parent)
