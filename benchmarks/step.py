@@ -141,9 +141,8 @@ def main() -> None:
             f"{side:6}{medians[side]:8.1f} images/s ({min(found):.1f} to {max(found):.1f})  {words}",
             flush=True,
         )
-    print(
-        f"ours is {medians['ours'] / medians['plain']:.2f} times plain, {medians['ours'] / medians['tuned']:.2f} times tuned"
-    )
+    for peer in ("plain", "tuned"):
+        print(f"ours is {medians['ours'] / medians[peer]:.2f} times {peer}")
     for each in dict.fromkeys([Compute(DEVICE, torch.float32), compute]):
         print(
             f"gradient cosine against eager float32, in {each.dtype}: {gradient_agreement(stage, each):.4f}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import pandas as pd
 
 from mammo_ray.datasets.extraction import Case, extract, read_cases, single_case
-from mammo_ray.datasets.store import UNFINISHED, Card, is_dataset, open_dataset, picture_from_row
+from mammo_ray.datasets.store import UNFINISHED, is_dataset, open_dataset, picture_from_row
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.explain import explanation_png
@@ -43,7 +43,8 @@ class _Files:
     cases: Sequence[Case]
 
     def load(self, unit: Unit) -> tuple[pd.DataFrame, dict[str, Picture]]:
-        samples, pictures = [], {}
+        samples: list[dict] = []
+        pictures: dict[str, Picture] = {}
         for found in map(extract, self.cases):
             samples += found.samples
             pictures |= found.lesions if unit == "roi" else {found.samples[0]["image_id"]: found.breast}
@@ -65,7 +66,8 @@ class Source:
     name: str
     parts: list[Part]
     count: int
-    card: Card | None = None
+    ids_from: str | None = None
+    """The source that a dataset names for its patient ids."""
 
 
 def open_source(
@@ -86,7 +88,7 @@ def open_source(
         samples = dataset.samples.assign(image=dataset.samples["image_id"], row=range(len(dataset.samples)))
         _require_lesions(samples["sample_id"][~samples["has_lesion"]].tolist(), record)
         shards: list[Part] = [_Shard(shard, samples) for shard in dataset.shards(record.unit)]
-        return Source(place.name, shards, len(samples), dataset.card)
+        return Source(place.name, shards, len(samples), dataset.card.source)
     cases = read_cases(place) if listed else [single_case(place, box, spacing_mm)]
     entries = [entry for case in cases for entry in case.entries]
     _require_lesions([entry.sample_id for entry in entries if not entry.position], record)
@@ -123,7 +125,7 @@ def scores_table(scored: Sequence[pd.DataFrame], source: Source, record: ModelRe
         prediction=(rows["score"] >= record.threshold).map(words),
         lesion_prediction=(lesion_score >= record.lesion_threshold).map(words),
         seen_in_training=overlap(
-            record.trained_on + record.validated_on, rows, source.card and source.card.source
+            record.trained_on + record.validated_on, rows, source.ids_from
         ),
         outside_training_data=["; ".join(departures.columns[found]) for found in departures.to_numpy()],
     )

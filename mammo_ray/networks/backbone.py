@@ -23,8 +23,9 @@ class Backbone(nn.Module):
         self.model: Any = timm.create_model(
             settings.backbone, pretrained=download, num_classes=0, **_options(settings, source.size)
         )
+        config: Any = self.model.pretrained_cfg
         for name in ("mean", "std"):
-            values = torch.tensor(self.model.pretrained_cfg[name], device="cpu").view(1, 3, 1, 1)
+            values = torch.tensor(config[name], device="cpu").view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
         self.requires_grad_(not settings.frozen)
 

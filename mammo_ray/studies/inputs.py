@@ -68,5 +68,5 @@ class Spool:
     def __getitem__(self, places: np.ndarray, /) -> np.ndarray:
         batch = np.empty((len(places), self._size, self._size), np.uint16)
         for square, place in zip(batch, places.tolist(), strict=True):
-            os.preadv(self._file.fileno(), [square], place * square.nbytes)
+            os.preadv(self._file.fileno(), [square.data], place * square.nbytes)
         return batch

@@ -183,7 +183,7 @@ def _validated(kind: type[M], fields: dict[str, Any], where: str) -> M:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        problems = {}
+        problems: dict[tuple[str, ...], str] = {}
         for problem in error.errors():
             path = [str(part) for part in problem["loc"]]
             if problem["type"] == "too_short" and len(error.errors()) > 1:

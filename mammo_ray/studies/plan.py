@@ -101,7 +101,7 @@ OriginOf = Callable[[Stage, int | None], Origin | None]
 def plan_study(study: Study, cohort: Cohort, origin_of: OriginOf, statistics_per_worker: bool) -> Plan:
     """`statistics_per_worker` says that batch norm will not be synchronised, as on CPUs."""
     workers = study.resources.workers if statistics_per_worker else 1
-    members = []
+    members: list[Member] = []
     for seed in range(study.seed, study.seed + study.seeds):
         for fold in range(cohort.fold_count):
             for name, arm in study.arms.items():

@@ -47,7 +47,7 @@ def publish(
     results = compute_results(predictions, samples, study.evaluation, problems)
     missing = _missing(agenda, failures)
 
-    packager = Packager(cohort, agenda.store, results, start and start.record)
+    packager = Packager(cohort, agenda.store, results, start.record if start else None)
     outputs: dict[str, bytes | Location] = {}
     misses: list[Miss] = []
     pictures: dict[str, bytes] = {}

@@ -160,7 +160,7 @@ def _listed(agenda: Agenda) -> list[PlannedFit]:
         PlannedFit(
             label=fit.label,
             name=fit.name,
-            after=fit.parent and fit.parent.label,
+            after=fit.parent.label if fit.parent else None,
             samples=fit.images_per_epoch,
             epochs=fit.stage.training.epochs,
             finished=agenda.done(fit),
