@@ -50,6 +50,23 @@ def audit(samples: "pd.DataFrame", kind: str) -> list[str]:
     return notes + _spelling_notes(samples) + confound_notes(samples)
 
 
+def doubtful_ids(samples: "pd.DataFrame") -> list[Problem]:
+    """The ids behind the notes on spellings and labels, for the user's eyes only."""
+    spellings = samples["patient_id"].groupby(samples["patient_id"].map(patient_key)).unique()
+    labels = samples.groupby("lesion_id")["label"].nunique()
+    return [
+        *(
+            Problem(" and ".join(ids), "these ids are taken as one patient.")
+            for ids in spellings
+            if len(ids) > 1
+        ),
+        *(
+            Problem(lesion, "this lesion's views have different labels.")
+            for lesion in labels.index[labels > 1]
+        ),
+    ]
+
+
 def split_leaks(samples: "pd.DataFrame") -> list[Problem]:
     """Needs the columns `patient`, `patient_id` and `split`."""
     crossing = samples[samples.groupby("patient")["split"].transform("nunique") > 1]

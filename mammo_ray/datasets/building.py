@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from mammo_ray.datasets import cell_lines
-from mammo_ray.datasets.audits import audit, patient_key, split_leaks
+from mammo_ray.datasets.audits import audit, doubtful_ids, patient_key, split_leaks
 from mammo_ray.datasets.cases import Case, cases_from_rows
 from mammo_ray.datasets.extraction import ASSUMED_RADIUS_MM, sample_of
 from mammo_ray.datasets.formats import checked_options, list_rows, provenance_of
@@ -244,6 +244,8 @@ class _Ingest:
         if not (self.dataset / CARD).create(record_bytes(card)):
             return self._already_there(card.request) or open_dataset(self.dataset)
         self._remove_leftovers()
+        if doubts := doubtful_ids(table):
+            self.tell(f"Kept, but worth a look:\n{describe(doubts, shown=10)}")
         if self.left_out:
             self.tell(f"Left out, and listed in {CARD}:\n{describe(self.left_out, shown=10)}")
         return StoredDataset(self.dataset, card)

@@ -6,10 +6,9 @@ from typing import Any
 
 import ray.data
 from ray import cloudpickle
-from ray.exceptions import RayError
 
+from mammo_ray.engine.data_errors import stopping_plainly
 from mammo_ray.engine.progress import progress_bar
-from mammo_ray.errors import IncompleteRunError
 
 # Ray Data would retry for ever, also a batch that ends its worker every time.
 _RETRIES = 5
@@ -23,22 +22,21 @@ def map_batches(function: Callable[[Any], Any], batches: Sequence[Any], title: s
     # This Ray deprecates the keyword but has no other way to limit retries.
     with warnings.catch_warnings(action="ignore"):
         results = calls.map(_call, num_cpus=1, max_retries=_RETRIES)
-    with progress_bar(title, len(items)) as update:
-        try:
-            for done, row in enumerate(results.iter_rows(), 1):
-                update(done)
-                yield cloudpickle.loads(row["result"])
-        except RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise IncompleteRunError(
-                f"The ingest stopped ({cause}). What was stored is kept: run the same command to continue."
-            ) from error
+    remedy = "What was stored is kept: run the same command to continue."
+    with progress_bar(title, len(items)) as update, stopping_plainly("The ingest", remedy):
+        for done, row in enumerate(results.iter_rows(), 1):
+            update(done)
+            yield cloudpickle.loads(row["result"])
 
 
-def _call(row: dict[str, bytes]) -> dict[str, bytes]:
+def _call(row: dict[str, bytes]) -> dict[str, Any]:
     import cv2
 
     # Ray already runs one task on each core.
     cv2.setNumThreads(1)
     function, batch = cloudpickle.loads(row["call"])
-    return {"result": cloudpickle.dumps(function(batch))}
+    try:
+        return {"result": cloudpickle.dumps(function(batch)), "failure": ""}
+    except Exception as error:
+        # Ray Data would bury the cause, such as a full disk, under advice on its own settings.
+        return {"result": b"", "failure": f"{type(error).__name__}: {error}"}

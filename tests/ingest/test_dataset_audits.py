@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from sample_files import codes, ingest_rows, mammogram, real_data, write_image, write_rows
 
-from mammo_ray.datasets.audits import join_samples, patient_key
+from mammo_ray.datasets.audits import doubtful_ids, join_samples, patient_key
 from mammo_ray.datasets.confounds import confound_notes
 from mammo_ray.datasets.signatures import same_pictures, signature_of
 from mammo_ray.errors import UserError
@@ -66,6 +66,7 @@ def test_spellings_and_conflicting_labels_are_kept_and_noted(tmp_path):
     first, second = (row | {"lesion_id": "mass"} for row in write_rows(tmp_path, 2))
     dataset = ingest_rows(tmp_path, [first | {"patient_id": "007"}, second | {"patient_id": "7"}])
     samples, notes = join_samples({"a": dataset})
+    assert [doubt.where for doubt in doubtful_ids(samples)] == ["007 and 7", "mass"]
     assert list(samples["label"]) == [0, 1] and samples["patient"].nunique() == 1
     assert any("different labels" in note for note in notes) and any("spellings" in note for note in notes)
 

@@ -103,6 +103,15 @@ def test_labels_by_patient_and_side_need_the_study_where_there_are_several(expor
         assert samples["lesion_id"][0] == samples["lesion_id"][1]
 
 
+@pytest.mark.parametrize(("second", "rule"), [("b", "given two patients"), ("", "on every row")])
+def test_the_table_cannot_make_one_patient_two(export, second, rule):
+    rows = [
+        {"SOPInstanceUID": f"1.2.826.{n}", "label": "M", "patient_id": p} for n, p in enumerate(["a", second])
+    ]
+    with pytest.raises(UserError, match=rule):
+        ingest_export(export, rows)
+
+
 def test_one_box_cannot_serve_two_views(export):
     with pytest.raises(UserError, match="matches several"):
         ingest_export(export, [{"patient_id": "MRN4711", "laterality": "L", "label": "M", **BOX}])

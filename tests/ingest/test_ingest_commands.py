@@ -1,3 +1,5 @@
+import os
+
 import cv2
 import pytest
 from sample_files import ingest_rows, mammogram, real_data, write_image, write_rows, write_table
@@ -6,7 +8,9 @@ from mammo_ray.cli import main
 from mammo_ray.datasets.building import build_here
 from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.datasets.store import open_dataset
-from mammo_ray.errors import UserError
+from mammo_ray.engine.ingestion import map_batches
+from mammo_ray.engine.session import ray_session
+from mammo_ray.errors import IncompleteRunError, UserError
 from mammo_ray.storage import Location
 
 
@@ -18,7 +22,10 @@ def exit_status(*arguments):
 
 def test_ray_stores_what_a_single_process_does(tmp_path, capsys):
     manifest = write_phantom_mammograms(Location.of(tmp_path / "phantoms"), patients=6)
-    assert exit_status("ingest", "manifest", manifest, tmp_path / "on-ray", "--source", "here") == 0
+    with ray_session():
+        assert exit_status("ingest", "manifest", manifest, tmp_path / "on-ray", "--source", "here") == 0
+        with pytest.raises(IncompleteRunError, match=r"FileNotFoundError.*same command"):
+            list(map_batches(os.stat, [tmp_path / "gone"], "Failing"))
     assert "6 patients, 12 images" in capsys.readouterr().out
     expected = build_here("manifest", manifest, tmp_path / "here", source_name="here")
     assert open_dataset(tmp_path / "on-ray").card == expected.card

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,25 +67,10 @@ def read(folder: Location, options: Options) -> Listing:
     listing = Listing(folder, id_key=_hashed(key, "check"))
 
     images = _find_images(listing, [file for file in files if file != table], key)
-    by_breast = defaultdict(list)
-    for image in images.values():
-        by_breast[patient_key(image.patient), image.header.laterality].append(image)
     labelled = set()
-    names_patients = any(_cell(row, "patient_id") for row in rows)
-    for row in rows:
-        try:
-            # Ids from the table and from the headers may differ, which would make one patient two.
-            if names_patients and not _cell(row, "patient_id"):
-                raise RowError("`patient_id` is empty. Fill it in on every row, or remove the column.")
-            matches = _images_of(row, images, by_breast)
-        except RowError as error:
-            listing.problems.append(error.at(f"{table.name} {row.where}"))
-            continue
-        if not matches:
-            listing.left_out.append(Problem(f"{table.name} {row.where}", "the label has no usable image."))
-        for image in matches:
-            labelled.add(image.sop)
-            listing.rows.append(_manifest_row(listing, table, row, image, key))
+    for row, image in _matched(listing, table, rows, images):
+        labelled.add(image.sop)
+        listing.rows.append(_manifest_row(listing, table, row, image, key))
     for image in images.values():
         if image.sop not in labelled:
             where = f"image {_hashed(key, image.sop)}"
@@ -173,6 +159,36 @@ def _cell(row: Row, meaning: str) -> str:
 def _study_name(text: str) -> str:
     date = re.fullmatch(r"(\d{4})[-/.](\d\d)[-/.](\d\d)(?:[ T]00:00:00)?", text)
     return patient_key("".join(date.groups()) if date else text)
+
+
+def _matched(
+    listing: Listing, table: Location, rows: list[Row], images: dict[str, _Image]
+) -> Iterator[tuple[Row, _Image]]:
+    """Each row with each image that it labels. Rows that fit none are added to the listing's problems."""
+    by_breast = defaultdict(list)
+    for image in images.values():
+        by_breast[patient_key(image.patient), image.header.laterality].append(image)
+    table_names_patients = any(_cell(row, "patient_id") for row in rows)
+    # Some anonymisers give every file the same PatientID.
+    headers_name_patients = len({image.patient for image in images.values()}) > 1
+    table_ids: dict[str, str] = {}
+    for row in rows:
+        try:
+            # Ids from the table and from the headers may differ, which would make one patient two.
+            if table_names_patients and not _cell(row, "patient_id"):
+                raise RowError("`patient_id` is empty. Fill it in on every row, or remove the column.")
+            matches = _images_of(row, images, by_breast)
+            patient = patient_key(_cell(row, "patient_id"))
+            if headers_name_patients and any(
+                image.patient and table_ids.setdefault(image.patient, patient) != patient for image in matches
+            ):
+                raise RowError("images with one PatientID are given two patients. Correct `patient_id`.")
+        except RowError as error:
+            listing.problems.append(error.at(f"{table.name} {row.where}"))
+            continue
+        if not matches:
+            listing.left_out.append(Problem(f"{table.name} {row.where}", "the label has no usable image."))
+        yield from ((row, image) for image in matches)
 
 
 def _images_of(row: Row, images: dict[str, _Image], by_breast: dict[tuple, list[_Image]]) -> list[_Image]:
