@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """The multi-stage transfer study."""
 
-from mammo_ray.cli.jobs import job
+from mammo_ray.cli.jobs import preset_job
 
 if __name__ == "__main__":
-    job("run", "mstl")
+    preset_job("mstl")

@@ -21,14 +21,15 @@ if TYPE_CHECKING:
     import pyarrow.fs
 
 _S3 = "s3://"
-# With botocore's backoff this outlasts an outage of a minute or two.
-_PATIENT_ATTEMPTS = 12
+# Waits are random and double each time: about four minutes in all, and almost never under one.
+_PATIENT_ATTEMPTS = 10
 
 
 def _s3(attempts: int) -> Any:
     # Keys and the endpoint come from the standard AWS settings, so that none is pickled with the filesystem.
     # Other machines write here too, which rules out cached listings.
-    retries = {"total_max_attempts": attempts, "mode": "standard"}
+    # botocore's other retry modes wait for seconds only, and ration retries across a process's requests.
+    retries = {"total_max_attempts": attempts, "mode": "legacy"}
     return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs={"retries": retries})
 
 
@@ -145,7 +146,8 @@ class Location:
         return self.fs.open(self.path, "rb", block_size=1 << 17)
 
     def read_bytes(self) -> bytes:
-        return self.fs.cat_file(self.path)
+        # As one request: s3fs retries a download that breaks off only then.
+        return self.fs.cat_file(self.path, max_concurrency=1)
 
     def write_bytes(self, data: bytes) -> None:
         """Write or replace. A reader sees the old content or the new, never a part."""

@@ -7,6 +7,14 @@ import sys
 from mammo_ray.cli import main
 
 
-def job(*command: str) -> None:
-    """Run `command` with the script's arguments or, given none, with those in MAMMO_RAY_JOB_ARGS."""
-    main([*command, *(sys.argv[1:] or shlex.split(os.environ.get("MAMMO_RAY_JOB_ARGS", "")))])
+def job(command: str) -> None:
+    """Run `command` with the script's arguments."""
+    main([command, *sys.argv[1:]])
+
+
+def preset_job(preset: str) -> None:
+    """Run a preset. Given no `--out`, the cluster's MAMMO_RAY_JOB_ARGS come before the script's arguments."""
+    arguments = sys.argv[1:]
+    if not any(argument.partition("=")[0] == "--out" for argument in arguments):
+        arguments = shlex.split(os.environ.get("MAMMO_RAY_JOB_ARGS", "").replace("{job}", preset)) + arguments
+    main(["run", preset, *arguments])

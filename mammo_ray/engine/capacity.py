@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ray
-from ray._private.state import state as cluster_state
 
+from mammo_ray.engine.autoscaler import autoscaler_config, possible_workers
 from mammo_ray.errors import UserError
 from mammo_ray.storage import Location
 
-_UNLIMITED_NODES = 1000
+_NODE_LABEL = "ray.io/node-id"
 _PROBE_SECONDS = 120
 
 
@@ -27,6 +27,7 @@ class Capacity:
     autoscaling: bool
     embedded: bool
     object_store_bytes: int
+    """Of the driver's node."""
 
     @property
     def cpus(self) -> int:
@@ -39,20 +40,16 @@ class Capacity:
 
 def measure_capacity(embedded: bool) -> Capacity:
     # An autoscaling cluster may have no workers yet, so its definition counts, not its present size.
-    config = cluster_state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    possible = [
-        group.resources
-        for group in groups
-        for _ in range(group.max_count if group.max_count >= 0 else _UNLIMITED_NODES)
-    ]
-    autoscaling = len(possible) > 1
-    resources = possible if autoscaling else [node["Resources"] for node in _live_nodes()]
+    config = None if embedded else autoscaler_config(ray.get_runtime_context().gcs_address)
+    workers = possible_workers(config) if config else []
+    present = {node["NodeID"]: node["Resources"] for node in _live_nodes()}
+    here = present[ray.get_runtime_context().get_node_id()]
+    resources = [here, *workers] if workers else present.values()
     return Capacity(
         machines=tuple(Machine(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources),
-        autoscaling=autoscaling,
+        autoscaling=bool(workers),
         embedded=embedded,
-        object_store_bytes=int(ray.cluster_resources().get("object_store_memory", 0)),
+        object_store_bytes=int(here["object_store_memory"]),
     )
 
 
@@ -81,14 +78,19 @@ def require_shared(places: Sequence[Location], capacity: Capacity) -> None:
             finally:
                 marker.remove()
         if not all(seen):
-            blind = nodes[seen.index(False)]["NodeManagerHostname"]
+            blind = nodes[seen.index(False)]["NodeManagerAddress"]
             raise UserError(f"{place} is a local path that the node {blind} does not share. {remedy}")
 
 
 def _seen_by(nodes: list[dict], file: Location) -> list[bool]:
     probe = ray.remote(num_cpus=0)(lambda: file.exists())
-    asked = [probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote() for node in nodes]
+    asked = [probe.options(label_selector={_NODE_LABEL: node["NodeID"]}).remote() for node in nodes]
     return ray.get(asked, timeout=_PROBE_SECONDS)
+
+
+def on_this_node() -> dict[str, str]:
+    """A label selector. A job's driver runs on the head, which is neither pre-empted nor scaled down."""
+    return {_NODE_LABEL: ray.get_runtime_context().get_node_id()}
 
 
 def _live_nodes() -> list[dict]:

@@ -1,12 +1,14 @@
 """Ray Data pipelines from stored shards to prepared inputs."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import pyarrow as pa
-import ray
 import ray.data
+from ray.data.exceptions import ExecutionTimeoutError
+from ray.exceptions import RayError
 
-from mammo_ray.engine.capacity import Capacity
+from mammo_ray.engine.capacity import Capacity, on_this_node
 from mammo_ray.studies.inputs import Source, prepare_shard
 
 _KEPT_SHARE_OF_OBJECT_STORE = 0.4
@@ -18,14 +20,13 @@ def prepared_datasets(pictures: Mapping[Source, int], capacity: Capacity) -> dic
     room = _KEPT_SHARE_OF_OBJECT_STORE * capacity.object_store_bytes
     datasets = {}
     for source, count in pictures.items():
+        datasets[source] = _pipeline(source, capacity)
         needed = 2 * count * source.settings.prepared_size**2
         if needed <= room:
             room -= needed
-            # On the driver's node, which is not pre-empted and does not hold back scaling down.
-            here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-            datasets[source] = _pipeline(source, capacity, label_selector=here).materialize()
-        else:
-            datasets[source] = _pipeline(source, capacity)
+            # Data that cannot be read must fail only the fits that need it. They stream it, and say why.
+            with suppress(RayError, ExecutionTimeoutError):
+                datasets[source] = _pipeline(source, capacity, label_selector=on_this_node()).materialize()
     return datasets
 
 
@@ -40,5 +41,10 @@ def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.da
     # These tasks reserve no CPU, so they cannot wait for the very workers that are waiting for them.
     tasks = ray.data.TaskPoolStrategy(size=min(max(capacity.cpus, 2), _MOST_TASKS))
     return shards.map_batches(
-        read, batch_size=None, batch_format="pyarrow", num_cpus=0, compute=tasks, **placement  # type: ignore[arg-type]
+        read,
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=0,
+        compute=tasks,
+        **placement,  # type: ignore[arg-type]
     )

@@ -38,6 +38,10 @@ def place(resources: Resources, capacity: Capacity, width: int) -> Placement:
     workers = resources.workers
     gpu = wants_gpu(resources, capacity)
     largest = max(machine.cpus for machine in capacity.machines)
+    if not (gpu or largest):
+        raise UserError(
+            "The cluster has no CPU for a fit and cannot add any. Start a worker node that has some."
+        )
     if gpu:
         threads = resources.threads or _THREADS_BESIDE_A_GPU
         # Ray counts resources in ten-thousandths, and the shares must not add up to more than the card.
@@ -46,12 +50,20 @@ def place(resources: Resources, capacity: Capacity, width: int) -> Placement:
     else:
         fits = min(resources.max_concurrent_fits or _DEFAULT_FITS, _DEFAULT_FITS, width)
         threads = resources.threads or max(1, min(largest, capacity.cpus // (fits * workers)))
-        # One machine may be oversubscribed by a single fit: slow, but it ends.
-        cpus = min(threads, largest / workers if len(capacity.machines) == 1 else largest)
-        per_worker = {"CPU": float(cpus if cpus < 1 else int(cpus))}
-        room = sum(int(machine.cpus / per_worker["CPU"]) for machine in capacity.machines) // workers if cpus else 0
+        # A fit reserves fewer CPUs than it has threads where only that lets it start: slow, but it ends.
+        alone = len(capacity.machines) == 1
+        shares = [*range(min(threads, largest), 0, -1), *([largest / workers] if alone else [])]
+        cpus = next((share for share in shares if _slots(capacity, share) >= workers), 1)
+        per_worker = {"CPU": float(cpus)}
+        room = _slots(capacity, cpus) // workers
     if not room:
         has = f"{capacity.gpus} GPUs" if gpu else f"{capacity.cpus} CPUs"
-        raise UserError(f"A fit needs {workers} workers, but there can be only {has}. Lower resources.workers.")
+        raise UserError(
+            f"A fit needs {workers} workers, but there can be only {has}. Lower resources.workers."
+        )
     limit = resources.max_concurrent_fits or (_DEFAULT_FITS if capacity.autoscaling or not gpu else room)
     return Placement(gpu, threads, per_worker, min(room, limit))
+
+
+def _slots(capacity: Capacity, cpus: float) -> int:
+    return sum(int(machine.cpus / cpus) for machine in capacity.machines)

@@ -10,6 +10,7 @@ import ray.data
 import torch
 
 from mammo_ray.engine.capacity import Capacity
+from mammo_ray.engine.data_errors import stopping_plainly
 from mammo_ray.inference.model import load_model
 from mammo_ray.inference.scoring import Part, score_here
 from mammo_ray.storage import Location
@@ -37,5 +38,6 @@ def score_with_ray(
     resources: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if capacity.gpus else {"num_cpus": cpus}
     numbered = ray.data.from_items([{"id": n} for n in range(len(parts))], override_num_blocks=len(parts))
     scored = numbered.map(_Scorer, fn_constructor_args=(model, parts, explain), compute=pool, **resources)  # type: ignore[arg-type]
-    for batch in scored.iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from (pd.read_parquet(io.BytesIO(table)) for table in batch["table"].to_pylist())
+    with stopping_plainly("Scoring", "No scores were written: run the same command again."):
+        for batch in scored.iter_batches(batch_size=None, batch_format="pyarrow"):
+            yield from (pd.read_parquet(io.BytesIO(table)) for table in batch["table"].to_pylist())

@@ -12,7 +12,7 @@ import ray.tune
 from ray.tune.search import Searcher
 
 from mammo_ray.engine.board import Board
-from mammo_ray.engine.capacity import Capacity
+from mammo_ray.engine.capacity import Capacity, on_this_node
 from mammo_ray.engine.pipelines import prepared_datasets
 from mammo_ray.engine.placement import Placement
 from mammo_ray.engine.progress import Update, progress_bar
@@ -24,6 +24,7 @@ from mammo_ray.studies.plan import Fit
 
 # Trials reserve no CPU, which their own workers may need, and stay on the head, which is not pre-empted.
 _ON_THE_HEAD = {"CPU": 0, "node:__internal_head__": 0.001}
+_TENSORBOARD_UPLOAD_SECONDS = 60
 _log = logging.getLogger("ray.mammo_ray")
 
 
@@ -31,14 +32,16 @@ def train_all(
     agenda: Agenda, sources: Mapping[str, Source], capacity: Capacity, placement: Placement, logs: Location
 ) -> dict[str, str]:
     """Run all that is unfinished. `sources` is by `Fit.key`. Gives the reason for each fit that failed."""
+    searcher = _ReadyTrials(agenda, placement.concurrent)
+    if not searcher.waiting:
+        return {}
     fits, resources = agenda.plan.fits, agenda.plan.study.resources
-    board = Board.options(label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()}).remote()  # type: ignore[attr-defined]
+    board = Board.options(label_selector=on_this_node()).remote()  # type: ignore[attr-defined]
     counts = {source: fits[key].partition.rows["picture"].nunique() for key, source in sources.items()}
     prepared = prepared_datasets(counts, capacity)
     datasets = {key: prepared[source] for key, source in sources.items()}
     shared = Shared(fits, datasets, agenda.store, resources, placement, capacity.embedded, logs, board)
 
-    searcher = _ReadyTrials(agenda, placement.concurrent)
     with progress_bar("Training", searcher.total_work) as update, contextlib.redirect_stdout(io.StringIO()):
         watch = _Watch(searcher, board, update, placement, resources.wait_minutes)
         ray.tune.Tuner(
@@ -55,6 +58,7 @@ def train_all(
                 storage_path=logs.path,
                 storage_filesystem=logs.arrow_filesystem(),
                 failure_config=ray.tune.FailureConfig(max_failures=resources.retries),
+                sync_config=ray.tune.SyncConfig(sync_period=_TENSORBOARD_UPLOAD_SECONDS),
                 stop=watch,
                 verbose=0,
             ),
@@ -85,11 +89,11 @@ class _ReadyTrials(_DriverOnly, Searcher):
         self.total_work = _work_left(agenda)
         self._agenda, self._concurrent = agenda, concurrent
         self._errors: dict[str, str] = {}
-        self._ready = agenda.ready()
+        self.waiting = agenda.ready()
 
     def suggest(self, trial_id: str) -> Any:
-        if self._ready and len(self.running) < self._concurrent:
-            self.running[trial_id] = self._ready.pop(0)
+        if self.waiting and len(self.running) < self._concurrent:
+            self.running[trial_id] = self.waiting.pop(0)
             return as_config(self.running[trial_id])
         return None if self.running else Searcher.FINISHED
 
@@ -106,12 +110,12 @@ class _ReadyTrials(_DriverOnly, Searcher):
                     self.failures[fit.name] = self._errors.get(trial_id, "its trial was lost")
             self.finished_work = self.total_work - _work_left(self._agenda)
             busy = [fit.name for each in self.running.values() for fit in each.fits]
-            self._ready = self._agenda.ready([*busy, *self.failures])
+            self.waiting = self._agenda.ready([*busy, *self.failures])
 
     def give_up(self, reason: str) -> None:
-        for trial in (*self.running.values(), *self._ready):
+        for trial in (*self.running.values(), *self.waiting):
             self.failures |= dict.fromkeys((fit.name for fit in trial.fits), reason)
-        self.running, self._ready = {}, []
+        self.running, self.waiting = {}, []
 
     def save(self, checkpoint_path: str) -> None:
         """Nothing to keep: see `_DriverOnly`."""
@@ -156,7 +160,9 @@ class _Watch(_DriverOnly, ray.tune.Stopper):
         running = self._searcher.running.values()
         started = [trial for trial in running if trial.label in epochs]
         under_way = sum(_work(fit, epochs[trial.label]) for trial in started for fit in trial.fits)
-        wanted = ", ".join(f"{amount:g} {name}" for name, amount in self._placement.per_worker.items() if amount)
+        wanted = ", ".join(
+            f"{amount:g} {name}" for name, amount in self._placement.per_worker.items() if amount
+        )
         waiting = f"waiting for a worker with {wanted}"
         note = ", ".join(trial.label for trial in started[:2]) or waiting
         self._update(self._searcher.finished_work + under_way, note)

@@ -63,8 +63,9 @@ def run_trial(config: dict[str, Any], shared: Shared) -> None:
             name=f"{trial.label}-{uuid.uuid4().hex[:4]}",
             storage_path=(shared.logs / "train").path,
             storage_filesystem=shared.logs.arrow_filesystem(),
+            # Train counts each minute without a machine as a controller failure. The scheduler limits that wait.
             failure_config=ray.train.FailureConfig(
-                max_failures=resources.retries, controller_failure_limit=resources.retries
+                max_failures=resources.retries, controller_failure_limit=-1
             ),
             callbacks=[TuneReportCallback()],
         ),

@@ -5,12 +5,14 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pyarrow as pa
 import ray.train
 import ray.train.torch
 import torch
+from ray.util.metrics import Gauge
 
 from mammo_ray.settings import Resources
 from mammo_ray.studies.agenda import Trial
@@ -53,21 +55,36 @@ class Assignment:
             faulthandler.cancel_dump_traceback_later()
 
     def _tables(self) -> Iterator[pa.Table]:
-        for table in ray.train.get_dataset_shard(DATASET).iter_batches(batch_size=None, batch_format="pyarrow"):
+        for table in ray.train.get_dataset_shard(DATASET).iter_batches(
+            batch_size=None, batch_format="pyarrow"
+        ):
             self._alive(0)
             yield table
 
     def _alive(self, epochs: float) -> None:
         if time.monotonic() - self._posted >= _POST_SECONDS:
             self._posted = time.monotonic()
-            self.board.post.remote(self.trial.label, epochs)
+            # The name lists the trial among the job's tasks in Ray's dashboard.
+            self.board.post.options(name=self.trial.label).remote(self.trial.label, epochs)
             # A stalled worker logs where it stands and exits, and Train then starts it again.
-            faulthandler.dump_traceback_later(60 * self.resources.wait_minutes, exit=True, file=sys.__stderr__ or 2)
+            faulthandler.dump_traceback_later(
+                60 * self.resources.wait_minutes, exit=True, file=sys.__stderr__ or 2
+            )
 
 
 def _report(epochs: dict[Fit, Epoch]) -> None:
     metrics = {}
     for fit, epoch in epochs.items():
+        figures = epoch.model_dump(exclude_none=True)
         prefix = f"{fit.label}/" if len(epochs) > 1 else ""
-        metrics |= {prefix + name: value for name, value in epoch.model_dump(exclude_none=True).items()}
+        metrics |= {prefix + name: value for name, value in figures.items()}
+        # Ray's dashboard shows a worker's log, and exports gauges to Prometheus.
+        print(fit.label, *(f"{name}={value:.4g}" for name, value in figures.items()), flush=True)
+        for name, value in figures.items():
+            _gauge(name).set(value, {"fit": fit.label})
     ray.train.report(metrics)
+
+
+@cache
+def _gauge(name: str) -> Gauge:
+    return Gauge(f"mammo_{name}", tag_keys=("fit",))

@@ -1,0 +1,50 @@
+"""Whatever the cluster's size, the fits that are let run together also fit on it together."""
+
+import itertools
+
+import pytest
+
+from mammo_ray.engine.capacity import Capacity, Machine
+from mammo_ray.engine.placement import place
+from mammo_ray.errors import UserError
+from mammo_ray.settings import Resources
+
+
+def cluster(*workers, autoscaling=True):
+    return Capacity((Machine(0, 0), *workers), autoscaling, embedded=False, object_store_bytes=2**30)
+
+
+def test_an_autoscaling_cluster_takes_gpus_that_are_not_there_yet_and_four_at_most():
+    placement = place(Resources(), cluster(*[Machine(0, 1)] * 8, Machine(8, 0)), width=10)
+    assert (placement.gpu, placement.concurrent) == (True, 4)
+
+
+def test_the_limit_on_concurrent_fits_holds_in_both_directions():
+    gpus = cluster(*[Machine(0, 1)] * 8)
+    limits = [place(Resources(max_concurrent_fits=limit), gpus, width=50).concurrent for limit in (1, 6, 20)]
+    assert limits == [1, 6, 8]
+
+
+@pytest.mark.parametrize("sharing", range(1, 17))
+def test_fits_that_share_a_card_do_not_ask_for_more_than_the_card(sharing):
+    placement = place(Resources(fits_per_gpu=sharing), cluster(Machine(4, 1), autoscaling=False), width=50)
+    assert placement.concurrent == sharing == int(1 / placement.per_worker["GPU"] + 1e-9)
+
+
+def test_no_size_of_cluster_deadlocks():
+    for nodes, cpus, workers, threads in itertools.product((1, 2, 5), (1, 2, 3, 16), (1, 2, 3), (None, 1, 8)):
+        resources, capacity = (
+            Resources(workers=workers, threads=threads),
+            cluster(*[Machine(cpus, 0)] * nodes),
+        )
+        if workers > nodes * cpus:
+            with pytest.raises(UserError, match=f"needs {workers} workers"):
+                place(resources, capacity, width=10)
+        else:
+            placement = place(resources, capacity, width=10)
+            assert 1 <= placement.concurrent * workers <= nodes * (cpus // placement.per_worker["CPU"])
+
+
+def test_a_lone_head_without_cpus_is_refused():
+    with pytest.raises(UserError, match="no CPU"):
+        place(Resources(), cluster(autoscaling=False), width=1)
