@@ -33,7 +33,8 @@ def prepared_datasets(pictures: Mapping[Source, int], capacity: Capacity) -> dic
 def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.data.Dataset:
     def read(batch: pa.Table) -> Iterator[pa.Table]:
         for index in batch["id"].to_pylist():
-            yield from prepare_shard(*source.shards[index], source.settings)
+            fingerprint, shard = source.shards[index]
+            yield from prepare_shard(fingerprint, shard, source.settings)
 
     count = len(source.shards)
     # `from_items` runs no task of its own, which a head without CPUs could not place.

@@ -39,5 +39,5 @@ def score_with_ray(
     numbered = ray.data.from_items([{"id": n} for n in range(len(parts))], override_num_blocks=len(parts))
     scored = numbered.map(_Scorer, fn_constructor_args=(model, parts, explain), compute=pool, **resources)  # type: ignore[arg-type]
     with stopping_plainly("Scoring", "No scores were written: run the same command again."):
-        for batch in scored.iter_batches(batch_size=None, batch_format="pyarrow"):
-            yield from (pd.read_parquet(io.BytesIO(table)) for table in batch["table"].to_pylist())
+        for row in scored.iter_rows():
+            yield pd.read_parquet(io.BytesIO(row["table"]))

@@ -28,7 +28,7 @@ class _FileBackend(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         if size > 1:
-            meeting = f"file://{ray._private.worker._global_node.get_session_dir_path()}/{uuid.uuid4().hex}"
+            meeting = f"file://{ray.get_runtime_context().get_temp_dir()}/{uuid.uuid4().hex}"
             start = worker_group.execute_single_async
             ray.get([start(rank, _join, backend_config.backend, meeting, rank, size) for rank in range(size)])
 

@@ -127,7 +127,7 @@ def _work(fit: Fit, epochs: float) -> float:
 
 
 def _work_left(agenda: Agenda) -> float:
-    fits = {}
+    fits: dict[str, Fit] = {}
     for member in agenda.plan.members:
         fits |= {fit.name: fit for fit in (*member.candidates[0].ancestors, *agenda.standing(member)[0])}
     return sum(_work(fit, fit.stage.training.epochs) for fit in fits.values() if not agenda.done(fit))

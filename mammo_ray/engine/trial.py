@@ -10,6 +10,7 @@ import ray.train
 import ray.tune
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from mammo_ray.engine.placement import Placement
@@ -58,15 +59,13 @@ def run_trial(config: dict[str, Any], shared: Shared) -> None:
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=placement.gpu, resources_per_worker=placement.per_worker
         ),
-        run_config=ray.train.RunConfig(
+        run_config=RunConfig(  # type: ignore[arg-type]
             # Never reused: Train would resume by name, without noticing changed settings or a second launch.
             name=f"{trial.label}-{uuid.uuid4().hex[:4]}",
             storage_path=(shared.logs / "train").path,
             storage_filesystem=shared.logs.arrow_filesystem(),
             # Train counts each minute without a machine as a controller failure. The scheduler limits that wait.
-            failure_config=ray.train.FailureConfig(
-                max_failures=resources.retries, controller_failure_limit=-1
-            ),
+            failure_config=FailureConfig(max_failures=resources.retries, controller_failure_limit=-1),
             callbacks=[TuneReportCallback()],
         ),
         datasets={DATASET: shared.datasets[trial.fits[0].key]},

@@ -73,7 +73,7 @@ class Assignment:
 
 
 def _report(epochs: dict[Fit, Epoch]) -> None:
-    metrics = {}
+    metrics: dict[str, float] = {}
     for fit, epoch in epochs.items():
         figures = epoch.model_dump(exclude_none=True)
         prefix = f"{fit.label}/" if len(epochs) > 1 else ""
