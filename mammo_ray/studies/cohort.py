@@ -65,6 +65,8 @@ class Cohort:
         self._partitions: dict[tuple, Partition] = {}
         self._folds: dict[Scheme, list[pd.DataFrame]] = {}
         self.fold_count = len(self._divided("patient"))
+        if study.split.method != "column" and self._samples[self.tested]["split"].notna().any():
+            self.notes.append("The data's own `split` column was not used; split.method: column follows it.")
         if study.split.method == "group":
             values = splits.group_values(self._samples[self.tested], str(study.split.group_by))
             self.notes.append(f"Folds test, in order, on {study.split.group_by} {', '.join(values)}.")
