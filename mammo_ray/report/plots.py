@@ -25,6 +25,8 @@ from mammo_ray.report.canvas import (
 from mammo_ray.report.wording import with_interval
 from mammo_ray.studies.records import FitRecord
 
+_ON_WHITE = {"facecolor": "white", "linewidth": 0, "pad": 1}
+
 Series = tuple[str, str, Any]
 """A name, a line of detail, and what to draw."""
 ForestRow = tuple[str, Sequence[dict[str, Any] | None] | None]
@@ -121,9 +123,7 @@ def forest(
         axes.hlines(list(known), low, high, color=colour, linewidth=1.5)
         axes.plot(mean, list(known), "o", color=colour, clip_on=False)
         for row in sorted(cells.keys() - known.keys()):
-            canvas.text(
-                x + width, middles[row], "no figure", color=MUTED, size=7, ha="right", backgroundcolor="w"
-            )
+            canvas.text(x + width, middles[row], "no figure", color=MUTED, size=7, ha="right", bbox=_ON_WHITE)
         if len(titles) == 1:
             for row, cell in known.items():
                 canvas.text(WIDTH - 0.02, middles[row], with_interval(cell, signed=null == 0), ha="right")
