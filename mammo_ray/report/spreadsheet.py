@@ -4,15 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+from mammo_ray.datasets.tables import inert
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers are left alone."""
-    inert = frame.astype(object).apply(lambda column: pd.Series(map(_inert, column), column.index, object))
-    return inert.rename(columns=_inert).to_csv(index=False, lineterminator="\r\n").encode()
+    safe = frame.astype(object).apply(lambda column: pd.Series(map(_cell, column), column.index, object))
+    return safe.rename(columns=_cell).to_csv(index=False, lineterminator="\r\n").encode()
 
 
-def _inert(value: Any) -> Any:
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+def _cell(value: Any) -> Any:
+    return inert(value) if isinstance(value, str) else value

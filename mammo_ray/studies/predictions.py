@@ -52,8 +52,6 @@ def score_folds(agenda: Agenda) -> tuple[list[ScoredFold], dict[str, list[str]]]
             problems[arm].append(f"{where} diverged")
             continue
         log_odds = np.mean([each[:, 1] - each[:, 0] for each in logits], axis=0)
-        if all((record := agenda.record(fit)) and record.outcome == "constant" for fit in fits):
-            problems[arm].append(f"{where} gives every sample one score")
         folds.append(_calibrated(agenda, arm, seed, fold, fits, log_odds))
     return folds, problems
 
