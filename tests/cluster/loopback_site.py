@@ -124,9 +124,7 @@ class Site:
 
     def start_head(self, autoscaling=None):
         """Without CPUs, and in the repository's root, as the definitions in cluster/ start it."""
-        command = _ray_start(
-            "--head", "--num-cpus=0", "--dashboard-host=127.0.0.1", "--ray-client-server-port=0"
-        )
+        command = _ray_start("--head", "--num-cpus=0", "--dashboard-host=127.0.0.1")
         if autoscaling:
             (file := self._folder / "autoscaling.yaml").write_text(yaml.safe_dump(autoscaling))
             command.append(f"--autoscaling-config={file}")
