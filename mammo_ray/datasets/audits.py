@@ -81,7 +81,7 @@ def split_leaks(samples: "pd.DataFrame") -> list[Problem]:
 
 
 def join_samples(datasets: Mapping[str, StoredDataset]) -> tuple["pd.DataFrame", list[str]]:
-    """All samples, with `dataset` and the grouping key `patient`, and the notes on them and on their mix."""
+    """All samples, with `dataset` and the grouping key `patient`, and notes on what mixing them does."""
     import pandas as pd
 
     for (name, one), (other_name, other) in combinations(datasets.items(), 2):
@@ -94,7 +94,7 @@ def join_samples(datasets: Mapping[str, StoredDataset]) -> tuple["pd.DataFrame",
     apart = (sources.groupby(keys).transform("nunique") > 1) & (sources != "").groupby(keys).transform("all")
     samples["patient"] = keys.where(~apart, sources + ":" + keys)
     if len(datasets) == 1:
-        return samples, list(next(iter(datasets.values())).card.notes)
+        return samples, []
 
     images = [
         part.to_dict("records")
@@ -106,7 +106,7 @@ def join_samples(datasets: Mapping[str, StoredDataset]) -> tuple["pd.DataFrame",
         for a, b in same_pictures([i["signature"] for i in left], [i["signature"] for i in right])
     ]
     _stop_on(leaks + split_leaks(samples))
-    notes = [f"{name}: {note}" for name, dataset in datasets.items() for note in dataset.card.notes]
+    notes = []
     if shared := _varied(samples, "patient", "dataset"):
         notes.append(
             f"Patient ids found in more than one dataset, each taken as one patient: {shared:,}. "

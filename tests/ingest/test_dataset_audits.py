@@ -65,7 +65,7 @@ def test_a_patient_on_two_sides_of_the_split_is_caught_under_any_spelling(tmp_pa
 def test_spellings_and_conflicting_labels_are_kept_and_noted(tmp_path):
     first, second = (row | {"lesion_id": "mass"} for row in write_rows(tmp_path, 2))
     dataset = ingest_rows(tmp_path, [first | {"patient_id": "007"}, second | {"patient_id": "7"}])
-    samples, notes = join_samples({"a": dataset})
+    samples, notes = join_samples({"a": dataset})[0], dataset.card.notes
     assert [doubt.where for doubt in doubtful_ids(samples)] == ["007 and 7", "mass"]
     assert list(samples["label"]) == [0, 1] and samples["patient"].nunique() == 1
     assert any("different labels" in note for note in notes) and any("spellings" in note for note in notes)
