@@ -7,7 +7,7 @@ from typing import Any
 import ray.data
 from ray import cloudpickle
 
-from mammo_ray.engine.data_errors import stopping_plainly
+from mammo_ray.engine.failures import stopping_plainly
 from mammo_ray.engine.progress import progress_bar
 
 # Ray Data would retry for ever, also a batch that ends its worker every time.

@@ -10,7 +10,7 @@ import ray.data
 import torch
 
 from mammo_ray.engine.capacity import Capacity
-from mammo_ray.engine.data_errors import stopping_plainly
+from mammo_ray.engine.failures import stopping_plainly
 from mammo_ray.inference.model import load_model
 from mammo_ray.inference.scoring import Part, score_here
 from mammo_ray.storage import Location

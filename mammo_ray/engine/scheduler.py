@@ -99,8 +99,8 @@ class _ReadyTrials(_DriverOnly, Searcher):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "failure" in result:
-            _log.error("%s failed: %s", self.running[trial_id].label, result["failure"])
-            self._errors[trial_id] = result["failure"].strip().splitlines()[-1]
+            _log.error("%s failed: %s", self.running[trial_id].label, result["details"])
+            self._errors[trial_id] = result["failure"]
 
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         if trial := self.running.pop(trial_id, None):

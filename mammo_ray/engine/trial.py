@@ -10,9 +10,11 @@ import ray.train
 import ray.tune
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
+from mammo_ray.engine.failures import cause_of
 from mammo_ray.engine.placement import Placement
 from mammo_ray.engine.rendezvous import FileRendezvous
 from mammo_ray.engine.worker import DATASET, Assignment
@@ -76,4 +78,11 @@ def run_trial(config: dict[str, Any], shared: Shared) -> None:
         trainer.fit()
     except ray.train.TrainingFailedError as error:
         # Train has used up the retries. Raising would have Tune spend its own, which are for a lost trial.
-        ray.tune.report({"failure": str(error)})
+        ray.tune.report({"failure": _reason(error, resources), "details": str(error)})
+
+
+def _reason(error: Exception, resources: Resources) -> str:
+    first = next(iter(getattr(error, "worker_failures", {}).values()), error)
+    if isinstance(first, WorkerHealthCheckFailedError):
+        return f"its worker was killed, lost its node, or made no step for {resources.wait_minutes:g} minutes"
+    return cause_of(first)

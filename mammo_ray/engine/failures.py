@@ -1,5 +1,7 @@
-"""How a Ray Data pipeline fails."""
+"""Ray's errors, in one line each."""
 
+import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +9,15 @@ from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError
 
 from mammo_ray.errors import IncompleteRunError
+
+_EXCEPTION_NOT_RAYS = re.compile(r"^(?!ray\.)(?:\w+\.)*[A-Z]\w+: .+", re.MULTILINE)
+
+
+def cause_of(error: BaseException) -> str:
+    """Ray wraps an exception in its own, with tracebacks and advice."""
+    text = "".join(traceback.format_exception_only(error))
+    causes = _EXCEPTION_NOT_RAYS.findall(text)
+    return causes[-1] if causes else text.splitlines()[0]
 
 
 @contextmanager
@@ -18,5 +29,4 @@ def stopping_plainly(work: str, remedy: str) -> Iterator[None]:
         cause = "it stood still, waiting for a worker or for storage"
         raise IncompleteRunError(f"{work} stopped: {cause}. {remedy}") from error
     except RayError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise IncompleteRunError(f"{work} stopped ({cause}). {remedy}") from error
+        raise IncompleteRunError(f"{work} stopped ({cause_of(error)}). {remedy}") from error
