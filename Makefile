@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint install bench
 
 demo: .venv/installed
 	$(BIN)/mammo-ray demo
@@ -17,6 +17,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# make bench BENCH="--manifest manifest.csv --cells cell-lines", or BENCH=--quick
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/step.py
+	$(BIN)/python benchmarks/study.py $(BENCH)
 
 install: .venv/installed
 

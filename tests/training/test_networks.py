@@ -54,7 +54,7 @@ def test_the_papers_heads_have_their_stated_layers():
 
 
 def preset_stages():
-    """One for each pairing of backbone, head and optimiser; the large GPU variants by their smaller twins."""
+    """One for each pairing of backbone, head and optimiser."""
     stages = {}
     for name in preset_names():
         for arm in load_study(name).arms.values():

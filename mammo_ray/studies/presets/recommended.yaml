@@ -7,9 +7,9 @@ stages:
     augment: {rotation: 180, shift: 0.04, zoom: 0.18, keep_aspect: true, flip_horizontal: true, intensity: 0.2}
     network: {backbone: vit_small_patch14_dinov2.lvd142m, drop_path: 0.1, output: sigmoid}
     training:
-      epochs: 10
+      epochs: 14
       batch_size: 32
-      learning_rate: 0.00006
+      learning_rate: 0.00008
       layer_decay: 0.8
       weight_decay: 0.05
       schedule: cosine
@@ -18,6 +18,15 @@ stages:
     test_views: 4
 
 arms:
-  recommended: {stages: [mammograms]}
+  recommended:
+    stages: [mammograms]
+    ensemble:
+      - {}
+      - network.backbone: convnext_tiny.fb_in22k
+        input.size: 128
+        input.context: 2.0
+        training.epochs: 12
+        training.learning_rate: 0.00015
+        training.layer_decay: 1
 
 split: {folds: 5, validation: 0.1}
