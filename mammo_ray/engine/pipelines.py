@@ -13,6 +13,7 @@ from mammo_ray.studies.inputs import Source, prepare_shard
 
 _KEPT_SHARE_OF_OBJECT_STORE = 0.4
 _MOST_TASKS = 8
+_BLOCK_BYTES = 4 * 2**20
 
 
 def prepared_datasets(pictures: Mapping[Source, int], capacity: Capacity) -> dict[Source, ray.data.Dataset]:
@@ -36,16 +37,17 @@ def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.da
             fingerprint, shard = source.shards[index]
             yield from prepare_shard(fingerprint, shard, source.settings)
 
+    # A few long tasks: a node that offers no CPU keeps no idle process, and would start one for each shard.
     count = len(source.shards)
+    tasks = min(max(capacity.cpus, 2), _MOST_TASKS, count)
     # `from_items` runs no task of its own, which a head without CPUs could not place.
-    shards = ray.data.from_items([{"id": index} for index in range(count)], override_num_blocks=count)
+    shards = ray.data.from_items([{"id": index} for index in range(count)], override_num_blocks=tasks)
+    shards.context.target_max_block_size = _BLOCK_BYTES
     # These tasks reserve no CPU, so they cannot wait for the very workers that are waiting for them.
-    tasks = ray.data.TaskPoolStrategy(size=min(max(capacity.cpus, 2), _MOST_TASKS))
     return shards.map_batches(
         read,
         batch_size=None,
         batch_format="pyarrow",
         num_cpus=0,
-        compute=tasks,
         **placement,  # type: ignore[arg-type]
     )

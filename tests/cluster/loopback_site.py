@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from multiprocessing.managers import BaseManager
@@ -64,6 +65,7 @@ def open_site(folder, **variables):
         "RAY_worker_niceness": "0",
         "GLOO_SOCKET_IFNAME": "lo",
         "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(folder / "head-only/hub-home"),
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{_S3_PORT}",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -72,7 +74,9 @@ def open_site(folder, **variables):
     }
     # The shell stays as the namespace's first process, which reaps what a killed node leaves.
     shell = ["sh", "-c", 'ip link set lo up && "$@"; exit', "sh", sys.executable, __file__]
-    with subprocess.Popen([*UNSHARE, *shell], env=environment | variables, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        [*UNSHARE, *shell], env=environment | variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as server:
         try:
             assert server.stdout.readline() == b"ready\n"
             _Manager.register("site")
@@ -130,11 +134,14 @@ class Site:
             command.append(f"--autoscaling-config={file}")
         self._start_node("head", command)
 
-    def start_worker(self):
+    def start_worker(self, offers=("--num-cpus=1",)):
         self._started += 1
         address = f"127.0.0.{1 + self._started}"
-        hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none ~/head-only && exec "$@"', "sh"]
-        options = ["--address=127.0.0.1:6379", f"--node-ip-address={address}", "--num-cpus=1"]
+        # Each node unpacks and removes its own copy of an uploaded folder, as on a disk of its own.
+        own = ("~/head-only", "~/ray/session_latest/runtime_resources")
+        mounts = "".join(f"mount -t tmpfs none {folder} && " for folder in own)
+        hide = ["unshare", "--mount", "sh", "-c", mounts + 'exec "$@"', "sh"]
+        options = ["--address=127.0.0.1:6379", f"--node-ip-address={address}", *offers]
         options += [
             "--dashboard-agent-listen-port=0",
             f"--metrics-export-port={METRICS_PORT + self._started}",
@@ -249,5 +256,7 @@ if __name__ == "__main__":
     site = Site()
     _Manager.register("site", lambda: site)
     server = _Manager(str(Path.home() / "socket"), b"").get_server()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     print("ready", flush=True)
-    server.serve_forever()
+    # Until the test run's end of the pipe closes, however that comes about.
+    sys.stdin.read()

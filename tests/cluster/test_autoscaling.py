@@ -37,6 +37,7 @@ def definition(provider):
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
             "worker": {"resources": worker, "node_config": {}, "min_workers": 0, "max_workers": 3},
         },
+        "auth": {},
         "file_mounts": {},
         "cluster_synced_files": [],
         "initialization_commands": [],

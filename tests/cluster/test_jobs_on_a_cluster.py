@@ -14,8 +14,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import timm
 import torch
 from loopback_site import BUCKET, REPOSITORY, wait_until
+from safetensors.torch import load, save_file
 from site_jobs import DATA, ONE_FIT, SMALL, finish, fit_records, options, scored_once, submit
 from tensorboardX.proto.event_pb2 import Event
 
@@ -196,7 +198,7 @@ def test_a_stalled_fit_is_ended_while_the_others_finish_on_a_shared_disk(site, p
 
     status, log = site.outcome(submit(site, out, changes, phantom_data))
     assert status == 1
-    assert f"Some fits did not finish:\n  {stalling.label}: " in log
+    assert f"Some fits did not finish:\n  {stalling.label}: its worker was killed" in log
     assert set(pd.read_parquet(out / "predictions.parquet")["fold"]) == {1}
 
     pipe.unlink()
@@ -247,3 +249,36 @@ def test_ingest_and_prediction_jobs_work_from_bucket_to_bucket(
         site.submit("--", "jobs/predict.py", str(BUCKET / "models/control"), str(dataset), f"--out={scores}"),
     )
     assert pd.read_csv(io.BytesIO(site.call(Location.read_bytes, scores)))["sample_id"].nunique() == 200
+
+
+@slow
+def test_workers_get_pretrained_weights_that_only_the_head_can_fetch(site):
+    backbone, revision = "test_resnet.r160_in1k", "0" * 40
+    cache = site.folder() / f"head-only/hub-home/hub/models--timm--{backbone}"
+    for folder in ("refs", f"snapshots/{revision}"):
+        (cache / folder).mkdir(parents=True)
+    (cache / "refs/main").write_text(revision)
+    published = timm.create_model(backbone).state_dict()
+    save_file(published, cache / f"snapshots/{revision}/model.safetensors")
+
+    out, changes = BUCKET / "runs/cbam", SMALL | {"network.backbone": backbone, "network.pretrained": True}
+    finish(site, site.submit("--", "jobs/cbam.py", *options(out, changes)))
+    assert scored_once(site, out)["arm"].nunique() == 4
+    frozen = [file for file in site.call(Location.files, out / "fits") if file.name == "backbone.safetensors"]
+    assert len(frozen) == 4
+    for file in frozen:
+        weights = load(site.call(Location.read_bytes, file))
+        assert torch.equal(weights["model.conv1.0.weight"], published["conv1.0.weight"])
+
+
+@slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
+def test_fits_are_placed_on_a_shared_gpu_and_do_not_fall_back_when_it_is_broken(new_site):
+    with new_site() as site:
+        site.start_head()
+        site.start_worker(["--num-cpus=0", "--num-gpus=1"])
+        changes = ONE_FIT | {"max_folds": 2, "resources.fits_per_gpu": 2, "resources.retries": 0}
+        status, log = site.outcome(submit(site, BUCKET / "runs/gpu", changes))
+    assert status == 1
+    assert "2 at a time, 0.5 GPU for each worker" in log
+    assert len(re.findall(r"  control-mammograms-fold\d: .*(?:cuda|nvidia)", log, re.IGNORECASE)) == 2, log
