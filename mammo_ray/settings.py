@@ -95,6 +95,8 @@ class Network(Settings):
     """Widths of the hidden ReLU layers."""
     output: Literal["softmax", "sigmoid"] = "softmax"
     """One output for each class, or a single one for malignancy."""
+    zero_output: bool = False
+    """Start the output layer at zero, so that a random head's errors do not disturb the backbone."""
 
     @property
     def updates_batch_norm(self) -> bool:

@@ -38,6 +38,8 @@ class Head(nn.Module):
         pooled = POOLINGS[settings.pooling](torch.empty(1, *shape)).shape[1]
         widths = [pooled, *settings.dense, 1 if self.single_output else classes]
         self.dense = nn.ModuleList(map(_Dense, widths, widths[1:]))
+        if settings.zero_output:
+            nn.init.zeros_(next(self.dense[-1].parameters()))
 
     def forward(self, features: Tensor) -> Tensor:
         vector = self.dropout(POOLINGS[self.settings.pooling](self.attention(features)))

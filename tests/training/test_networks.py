@@ -76,7 +76,9 @@ def test_every_preset_network_takes_a_step(stage):
     before = [value.detach().clone() for value in watched]
     pictures = loop.backbone.normalise(torch.rand(4, 1, size, size))
 
-    totals = loop.step([learner], Batch(pictures, torch.tensor([0, 1, 1, 1]), 1 / 4), steps_per_epoch=1)
+    # From an output layer of zeros, the first step reaches only that layer.
+    for _ in range(1 + stage.network.zero_output):
+        totals = loop.step([learner], Batch(pictures, torch.tensor([0, 1, 1, 1]), 1 / 4), steps_per_epoch=1)
 
     assert totals.isfinite().all()
     moved = [not torch.equal(old, new) for old, new in zip(before, watched, strict=True)]

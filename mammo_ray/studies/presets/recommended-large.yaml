@@ -5,7 +5,7 @@ description: The recommended recipe with larger networks and inputs, for GPUs an
 stages:
   mammograms:
     input: {size: 280}
-    network: {backbone: vit_base_patch14_dinov2.lvd142m}
+    network: {backbone: vit_base_patch14_dinov2.lvd142m, zero_output: true}
     training: {epochs: 30, learning_rate: 0.00005}
     test_views: 8
 

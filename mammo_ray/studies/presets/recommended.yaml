@@ -23,6 +23,7 @@ arms:
     ensemble:
       - {}
       - network.backbone: convnext_tiny.fb_in22k
+        network.zero_output: true
         input.size: 128
         input.context: 2.0
         training.epochs: 12
