@@ -1,6 +1,6 @@
 """How a job's CPU time and memory grow with its data, when the object store is far too small to hold it.
 
-    python benchmarks/scale.py [--lesions 3250 6500 13000]
+    python benchmarks/scale.py [--lesions 3250 13000]
 
 One epoch of a small network on a head and a worker node, from an S3 server, set up as in tests/cluster.
 """
@@ -17,7 +17,7 @@ from many_lesions import measure
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lesions", type=int, nargs="+", default=[3_250, 6_500, 13_000])
+    parser.add_argument("--lesions", type=int, nargs="+", default=[3_250, 13_000])
     sizes = parser.parse_args().lesions
     scratch = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
     with scratch as folder, open_site(Path(folder)) as site:

@@ -91,6 +91,7 @@ class Site:
     def __init__(self):
         self._folder = Path.home()
         self._workers, self._jobs, self._started = {}, {}, 0
+        self._cpu_seconds = {}
         # Each worker node covers this folder with an empty one.
         (self._folder / "head-only").mkdir()
 
@@ -205,14 +206,14 @@ class Site:
         self._trainer.kill()
 
     def usage(self):
-        """CPU seconds so far of all processes in here, and the largest private memory of a trainer now."""
-        times, largest = 0.0, 0
+        """CPU seconds of all processes as each was last seen, and the largest private memory of a trainer."""
+        largest = 0
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                times += sum(process.cpu_times()[:4])
+                self._cpu_seconds[process] = sum(process.cpu_times()[:2])
                 if " ".join(process.cmdline()).startswith("ray::RayTrainWorker"):
                     largest = max(largest, process.memory_full_info().uss)
-        return times, largest
+        return sum(self._cpu_seconds.values()), largest
 
     def _start_node(self, name, command):
         node = self._start(name, command)

@@ -43,7 +43,7 @@ def measure(site, lesions):
     changes = ONE_FIT | {"input.unit": "roi", "input.size": SIDE, "epochs": 1, "training.batch_size": 64}
     usage = [site.usage()]
     job = submit(site, out, changes, {"mammograms": data})
-    wait_until(lambda: usage.append(site.usage()) or not site.running(job), "the job", 1500, pause=2)
+    wait_until(lambda: usage.append(site.usage()) or not site.running(job), "the job", 1500, pause=1)
     finish(site, job)
     (record,) = fit_records(site, out).values()
     return Cost(

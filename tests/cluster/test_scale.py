@@ -9,7 +9,6 @@ def test_13000_lesions_stream_through_a_small_object_store_in_bounded_memory(new
         site.start_head()
         site.start_worker()
         small, large = measure(site, 3_250), measure(site, 13_000)
-    print(small, large)
     assert large.prepared_bytes > 2 * (2 * OBJECT_STORE_BYTES)
     assert large.scored == 13_000 / 5
     assert large.steps == pytest.approx(4 * small.steps, rel=0.05)
