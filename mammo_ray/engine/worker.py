@@ -5,14 +5,12 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import pyarrow as pa
 import ray.train
 import ray.train.torch
 import torch
-from ray.util.metrics import Gauge
 
 from mammo_ray.settings import Resources
 from mammo_ray.studies.agenda import Trial
@@ -78,13 +76,6 @@ def _report(epochs: dict[Fit, Epoch]) -> None:
         figures = epoch.model_dump(exclude_none=True)
         prefix = f"{fit.label}/" if len(epochs) > 1 else ""
         metrics |= {prefix + name: value for name, value in figures.items()}
-        # Ray's dashboard shows a worker's log, and exports gauges to Prometheus.
+        # Ray's dashboard shows a worker's log.
         print(fit.label, *(f"{name}={value:.4g}" for name, value in figures.items()), flush=True)
-        for name, value in figures.items():
-            _gauge(name).set(value, {"fit": fit.label})
     ray.train.report(metrics)
-
-
-@cache
-def _gauge(name: str) -> Gauge:
-    return Gauge(f"mammo_{name}", tag_keys=("fit",))

@@ -23,7 +23,6 @@ from mammo_ray.storage import Location
 REPOSITORY = Path(__file__).parents[2]
 BUCKET = Location.of("s3://site")
 OBJECT_STORE_BYTES = 80 * 2**20
-METRICS_PORT = 9100
 UNSHARE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 UNSHARE += ["--map-root-user"] if os.geteuid() else []
 _S3_PORT = 8333
@@ -143,10 +142,7 @@ class Site:
         mounts = "".join(f"mount -t tmpfs none {folder} && " for folder in own)
         hide = ["unshare", "--mount", "sh", "-c", mounts + 'exec "$@"', "sh"]
         options = ["--address=127.0.0.1:6379", f"--node-ip-address={address}", *offers]
-        options += [
-            "--dashboard-agent-listen-port=0",
-            f"--metrics-export-port={METRICS_PORT + self._started}",
-        ]
+        options.append("--dashboard-agent-listen-port=0")
         self._workers[address] = self._start_node(address, [*hide, *_ray_start(*options)])
 
     def live_workers(self):
@@ -160,12 +156,6 @@ class Site:
         from ray.util.state import list_tasks
 
         return {task.name for task in list_tasks(_DASHBOARD, limit=10_000, raise_on_missing_output=False)}
-
-    def exported_metrics(self):
-        import requests
-
-        ports = {address: METRICS_PORT + int(address.rpartition(".")[2]) - 1 for address in self._workers}
-        return "".join(requests.get(f"http://{host}:{port}", timeout=60).text for host, port in ports.items())
 
     def submit(self, *arguments):
         """Runs `ray job submit` with `arguments`, and gives a name for `outcome`."""

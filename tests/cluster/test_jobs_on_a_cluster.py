@@ -215,16 +215,9 @@ def test_one_fit_on_two_nodes_from_an_uploaded_checkout(site, tmp_path):
         "python",
         "jobs/study.py",
         "mstl",
-        *options(out, ONE_FIT | {"resources.workers": 2, "epochs": 40}),
+        *options(out, ONE_FIT | {"resources.workers": 2}),
     ]
-    job = site.submit(f"--working-dir={tmp_path}", "--", *study)
-
-    def exported():
-        return re.search('ray_mammo_validation_auc{.*fit="control-mammograms-fold0"', site.exported_metrics())
-
-    gauge = wait_until(lambda: exported() or not site.running(job), "a gauge")
-    finish(site, job)
-    assert isinstance(gauge, re.Match)
+    finish(site, site.submit(f"--working-dir={tmp_path}", "--", *study))
     assert [record["workers"] for record in fit_records(site, out).values()] == [2]
     scored_once(site, out)
 
