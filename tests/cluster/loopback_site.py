@@ -105,9 +105,13 @@ class Site:
         return function(*arguments)
 
     def start_storage(self):
-        if shutil.which("weed"):
+        if weed := shutil.which("weed"):
             (data := self._folder / "s3").mkdir(exist_ok=True)
-            command = ["weed", "server", "-ip=127.0.0.1", "-s3", f"-s3.port={_S3_PORT}", f"-dir={data}"]
+            # Its parts meet at fixed names in /tmp, where two servers would reach each other's. So the data
+            # folder becomes its /tmp, once the program, which may lie there too, is open.
+            own_tmp = 'exec 3<"$0" && mount --bind "$1" /tmp && shift && exec /proc/self/fd/3 "$@"'
+            command = ["unshare", "--mount", "sh", "-c", own_tmp, weed, data]
+            command += ["server", "-ip=127.0.0.1", "-s3", f"-s3.port={_S3_PORT}", "-dir=/tmp"]
             command += ["-master.volumeSizeLimitMB=256", "-volume.max=40", "-master.telemetry=false"]
         else:
             command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(_S3_PORT)]
