@@ -274,4 +274,4 @@ def test_fits_are_placed_on_a_shared_gpu_and_do_not_fall_back_when_it_is_broken(
         status, log = site.outcome(submit(site, BUCKET / "runs/gpu", changes))
     assert status == 1
     assert "2 at a time, 0.5 GPU for each worker" in log
-    assert len(re.findall(r"  control-mammograms-fold\d: .*(?:cuda|nvidia)", log, re.IGNORECASE)) == 2, log
+    assert set(re.findall(r"  control-mammograms-fold(\d): .*(?:cuda|nvidia)", log, re.I)) == {"0", "1"}, log
