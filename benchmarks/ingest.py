@@ -44,22 +44,24 @@ def breast(seed: int) -> np.ndarray:
     return np.clip(tissue, 0, WHITE).astype(np.uint16)
 
 
-def write_dicom(file: Path, pixels: np.ndarray) -> None:
+def write_dicom(file: Path, pixels: np.ndarray, compressed: bool) -> None:
     dataset = pydicom.Dataset()
     dataset.file_meta = pydicom.dataset.FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.JPEG2000Lossless
+    dataset.file_meta.TransferSyntaxUID = uid.JPEG2000Lossless if compressed else uid.ExplicitVRLittleEndian
     dataset.SOPClassUID = uid.DigitalMammographyXRayImageStorageForPresentation
     dataset.SOPInstanceUID = uid.generate_uid()
     dataset.Modality, dataset.PhotometricInterpretation, dataset.SamplesPerPixel = "MG", "MONOCHROME2", 1
     dataset.Rows, dataset.Columns, dataset.PixelSpacing = HEIGHT, WIDTH, [SPACING_MM, SPACING_MM]
     dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 12, 11, 0
     dataset.WindowCenter, dataset.WindowWidth = 2048, 4096
-    stream = imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="j2k", bitspersample=12, reversible=True)
-    dataset.PixelData = encapsulate([stream])
+    if compressed:
+        stream = imagecodecs.jpeg2k_encode(pixels, 0, codecformat="j2k", bitspersample=12, reversible=True)
+    dataset.PixelData = encapsulate([stream]) if compressed else pixels.tobytes()
     dataset.save_as(file, enforce_file_format=True)
 
 
-def write_manifest(work: Path, count: int) -> Path:
+def write_manifest(work: Path, count: int, compressed: bool = True) -> Path:
+    work /= "jpeg2000" if compressed else "uncompressed"
     (work / "images").mkdir(parents=True, exist_ok=True)
     manifest = work / f"manifest-{count}.csv"
     with manifest.open("w", newline="") as output:
@@ -69,7 +71,7 @@ def write_manifest(work: Path, count: int) -> Path:
             patient = number % DISTINCT
             file = work / f"images/{number}.dcm"
             if not file.exists() and number < DISTINCT:
-                write_dicom(file, breast(patient))
+                write_dicom(file, breast(patient), compressed)
             elif not file.exists():
                 os.link(work / f"images/{patient}.dcm", file)
             writer.writerow(
@@ -154,7 +156,9 @@ def main() -> None:
         plain_loop(options.plain, options.work)
     elif options.memory:
         for count in options.counts:
-            seconds, peak = run("ours", write_manifest(options.work, count), watch_memory=True)
+            # Uncompressed files are the largest to hold, and thousands of them pass in minutes.
+            manifest = write_manifest(options.work, count, compressed=False)
+            seconds, peak = run("ours", manifest, watch_memory=True)
             print(f"{count} files: peak {peak:.2f} GB, {seconds:.0f} s", flush=True)
     else:
         manifest = write_manifest(options.work, options.files)

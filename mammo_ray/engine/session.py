@@ -37,9 +37,9 @@ _EVERYWHERE = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
-_EMBEDDED = {
-    # Binds every Ray service to loopback.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+# Binds every Ray service to loopback.
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_EMBEDDED = _LOOPBACK | {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
@@ -55,9 +55,9 @@ for _name, _value in (_EVERYWHERE | ({} if ON_CLUSTER or _CONNECTED else _EMBEDD
 import ray  # noqa: E402
 
 from mammo_ray.engine.capacity import Capacity, measure_capacity, require_shared  # noqa: E402
-from mammo_ray.errors import UserError  # noqa: E402
 
 _OBJECT_STORE_BYTES = 2 * 2**30
+_REAL_HOME = str(Path.home())
 _embedded = False
 
 
@@ -99,23 +99,21 @@ def _joined() -> Iterator[None]:
 @contextmanager
 def _started(dashboard: bool) -> Iterator[None]:
     global _embedded
-    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise UserError(
-            "Ray was imported, or set to listen on the network, before mammo-ray could keep it on loopback. "
-            "Set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before Python starts, or call ray.init() yourself."
-        )
+    # The user's program may have imported Ray before the switches above were set.
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+    ray._raylet.Config.initialize("")
     before = set(psutil.Process().children(recursive=True))
     # Ray's socket paths must stay short, and spilled objects hold patient data, so this folder is removed.
     with tempfile.TemporaryDirectory(prefix="mr", dir="/tmp", ignore_cleanup_errors=True) as scratch:
         # Without this file in HOME, Ray asks the cloud metadata addresses where it is running.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         try:
-            with mock.patch.dict(os.environ, KEEP_FREED_MEMORY, HOME=scratch):
+            with mock.patch.dict(os.environ, KEEP_FREED_MEMORY | _LOOPBACK, HOME=scratch):
                 ray.init(
                     address="local",
                     include_dashboard=dashboard,
                     object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().available // 4),
-                    # Only the workers that use a stored dataset need the real home, for ~/.aws.
+                    # Workers need the real home for ~/.aws.
                     runtime_env={"env_vars": {"HOME": _REAL_HOME}},
                     log_to_driver=False,
                     configure_logging=False,
@@ -131,9 +129,6 @@ def _started(dashboard: bool) -> Iterator[None]:
                 ray.shutdown()
             finally:
                 _end(started)
-
-
-_REAL_HOME = str(Path.home())
 
 
 def _end(processes: set[psutil.Process]) -> None:

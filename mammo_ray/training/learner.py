@@ -59,7 +59,9 @@ class Learner:
         )
         objective = loss * batch.weight
         if settings.l2:
-            objective = objective + settings.l2 / team.size * next(self.head.dense.parameters()).square().sum()
+            objective = (
+                objective + settings.l2 / team.size * next(self.head.dense.parameters()).square().sum()
+            )
         self._scaler.scale(objective).backward()
         team.add_up([value.grad for value in self._changing.parameters() if value.grad is not None])
 

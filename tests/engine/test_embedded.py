@@ -114,6 +114,20 @@ def test_two_workers_score_each_sample_once_and_stay_on_loopback(textured, tiny,
     assert run.off_loopback() == []
 
 
+def test_ray_imported_first_still_stays_on_loopback_behind_a_token(tmp_path):
+    code = """
+import time, ray
+from ray._private.authentication.authentication_utils import is_token_auth_enabled
+from mammo_ray.engine.session import ray_session
+with ray_session():
+    assert is_token_auth_enabled() and ray.get(ray.remote(is_token_auth_enabled).remote())
+    time.sleep(1)
+"""
+    run = Watched([sys.executable, "-c", code], tmp_path / "log")
+    assert run.watch() == 0, run.log.read_text()
+    assert run.off_loopback() == []
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_gpu_that_is_not_there_gives_one_message(phantom_data, tmp_path):
     done = subprocess.run(
