@@ -101,7 +101,7 @@ def _started(dashboard: bool) -> Iterator[None]:
     global _embedded
     # The user's program may have imported Ray before the switches above were set.
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-    ray._raylet.Config.initialize("")
+    ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
     before = set(psutil.Process().children(recursive=True))
     # Ray's socket paths must stay short, and spilled objects hold patient data, so this folder is removed.
     with tempfile.TemporaryDirectory(prefix="mr", dir="/tmp", ignore_cleanup_errors=True) as scratch:
