@@ -13,7 +13,7 @@ from mammo_ray.datasets.signatures import signature_of
 from mammo_ray.datasets.tables import Row, read_table
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.breast import crop_breast
-from mammo_ray.imaging.lesion import Box, crop_lesion, outline_of_mask
+from mammo_ray.imaging.lesion import Box, crop_lesion, outline_of_mask, require_tissue
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.imaging.reader import naming, read_image
 from mammo_ray.imaging.scan import Scan
@@ -76,6 +76,8 @@ def extract(case: Case) -> Extracted:
         if entry.position:
             outline = _outline(entry.position, scan)
             box = _box(entry.position, outline, scan, spacing)
+            with naming(case.file):
+                require_tissue(scan.levels, box)
             lesions[entry.sample_id], outlines[entry.sample_id] = crop_lesion(
                 scan.levels, box, spacing, outline
             )

@@ -57,6 +57,17 @@ def crop_lesion(
     return picture, None if outline is None else (outline + 0.5 - corner) / stride
 
 
+def require_tissue(levels: np.ndarray, box: Box) -> None:
+    """A network gives a score for air too, and it would look like any other."""
+    rows = slice(max(0, math.floor(box.y)), math.ceil(box.y + box.h))
+    columns = slice(max(0, math.floor(box.x)), math.ceil(box.x + box.w))
+    if not levels[rows, columns].any():
+        raise ImageError(
+            f"the lesion at x {box.x:.0f}, y {box.y:.0f} lies wholly in the black background. "
+            "Check its position: x runs right and y down, from the top left."
+        )
+
+
 def is_mask(levels: np.ndarray) -> bool:
     """Whether it is black with one other value, allowing for JPEG's ringing."""
     top, sample = int(levels.max()), levels[::2, ::2]

@@ -38,7 +38,7 @@ def explanation_png(model: Model, picture: Picture, with_picture: bool = True) -
     panels = [grey] if with_picture else []
     for name, values in saliency(model, picture).items():
         colours = cv2.applyColorMap((255 * values).astype(np.uint8), cv2.COLORMAP_INFERNO)
-        opacity = 0.6 * np.sqrt(values)[..., None]
+        opacity = 0.5 * values[..., None]
         panel = (grey * (1 - opacity) + colours * opacity).astype(np.uint8)
         panel[:20] //= 3
         cv2.putText(panel, name, (4, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (255, 255, 255), 1, cv2.LINE_AA)

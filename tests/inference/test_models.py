@@ -87,6 +87,13 @@ def test_image_manifest_and_dataset_agree_and_the_ensemble_is_its_folds_mean(
         model.predict(image)
 
 
+def test_a_box_on_the_background_gets_no_score(folder, tmp_path):
+    tissue = np.random.default_rng(0).integers(80, 200, (100, 50), dtype=np.uint8)
+    cv2.imwrite(tmp_path / "left.png", np.pad(tissue, ((0, 0), (0, 50))))
+    with pytest.raises(UserError, match="black background"):
+        mammo_ray.load_model(folder).predict(tmp_path / "left.png", box=(70, 40, 20, 20))
+
+
 def test_a_model_holds_no_readable_id(run, folder):
     text = "".join(file.read_text() for file in folder.rglob("*") if file.suffix in (".json", ".md")).lower()
     assert "patients" in text
