@@ -102,7 +102,7 @@ def stamps_of(files: Sequence[Location]) -> dict[Location, str]:
 
 def batches_of(items: Sequence[Any]) -> list[Sequence[Any]]:
     """Small enough that workers finish together and memory stays flat; large enough to make few files."""
-    size = min(32, max(4, len(items) // 64))
+    size = min(8, max(4, len(items) // 64))
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

@@ -9,6 +9,7 @@ from ray import cloudpickle
 
 from mammo_ray.engine.failures import stopping_plainly
 from mammo_ray.engine.progress import progress_bar
+from mammo_ray.errors import IncompleteRunError
 
 # Ray Data would retry for ever, also a batch that ends its worker every time.
 _RETRIES = 5
@@ -25,6 +26,8 @@ def map_batches(function: Callable[[Any], Any], batches: Sequence[Any], title: s
     remedy = "What was stored is kept: run the same command to continue."
     with progress_bar(title, len(items)) as update, stopping_plainly("The ingest", remedy):
         for done, row in enumerate(results.iter_rows(), 1):
+            if row["failure"]:
+                raise IncompleteRunError(f"The ingest stopped ({row['failure']}). {remedy}")
             update(done)
             yield cloudpickle.loads(row["result"])
 

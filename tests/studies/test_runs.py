@@ -43,7 +43,7 @@ def test_patient_signatures_fool_a_split_by_image_but_not_ours(run_here, texture
 
 
 def test_copies_leak_even_shuffled_labels(run_here, textured, tiny, tmp_path):
-    changes = tiny | {"epochs": 6, "max_folds": 1, "arms": ["by-copy-shuffled", "by-patient-shuffled"]}
+    changes = tiny | {"epochs": 10, "max_folds": 1, "arms": ["by-copy-shuffled", "by-patient-shuffled"]}
     data = {"mammograms": textured(patients=40)}
     run = run_here(
         "leakage",
@@ -62,7 +62,7 @@ def test_the_mammogram_stage_starts_from_the_cell_stages_weights(run_here, phant
     run = run_here("demo", phantom_data, tmp_path, quick | {"stages.mammograms.training.learning_rate": 1e-9})
     store = FitStore(Location.of(tmp_path))
     first_layer = {
-        trial.label: load_file(store.weights(trial.fits[0], "backbone").path)["conv1.weight"]
+        trial.label: load_file(store.weights(trial.fits[0], "backbone").path)["model.layer1.0.conv1.weight"]
         for trial in run.trials
     }
     cells = first_layer.pop("mstl-cells-shared")
