@@ -78,7 +78,7 @@ class StoredDataset:
         """Pictures by `image_id` for the unit `image`, and by `sample_id` otherwise."""
         wanted = list(dict.fromkeys(ids))
         index = self._index[self._index["has_lesion"]] if unit == "roi" else self._index
-        column = "image_id" if unit == "image" else "sample_id"
+        column = picture_column(unit)
         pictures: dict[str, Picture] = {}
         for name, here in index[index[column].isin(wanted)].groupby("shard")[column]:
             table = self._read(shard_file(self.location, unit, str(name)), filters=[("id", "in", list(here))])
@@ -111,6 +111,10 @@ def open_dataset(place: str | os.PathLike[str] | Location) -> StoredDataset:
         raise UserError(f"The ingest into {location} has not finished. Run the same ingest command again.")
     state = f"has no {CARD}" if location.exists() else "does not exist"
     raise UserError(f"{location} is not a dataset: it {state}. Make one with `mammo-ray ingest`.")
+
+
+def picture_column(unit: str) -> str:
+    return "image_id" if unit == "image" else "sample_id"
 
 
 def shard_file(dataset: Location, unit: str, name: str) -> Location:

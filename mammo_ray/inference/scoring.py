@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import pandas as pd
 
 from mammo_ray.datasets.extraction import Case, extract, read_cases, single_case
-from mammo_ray.datasets.store import UNFINISHED, is_dataset, open_dataset, picture_from_row
+from mammo_ray.datasets.store import UNFINISHED, is_dataset, open_dataset, picture_column, picture_from_row
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.explain import explanation_png
@@ -17,7 +17,6 @@ from mammo_ray.inference.provenance import overlap
 from mammo_ray.inference.record import ModelRecord
 from mammo_ray.settings import Unit
 from mammo_ray.storage import Location
-from mammo_ray.studies.cohort import picture_column
 from mammo_ray.studies.naming import digest
 
 if TYPE_CHECKING:

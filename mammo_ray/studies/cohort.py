@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mammo_ray.datasets.audits import join_samples
-from mammo_ray.datasets.store import StoredDataset, open_dataset
+from mammo_ray.datasets.store import StoredDataset, open_dataset, picture_column
 from mammo_ray.errors import UserError
 from mammo_ray.settings import Leak, Scheme, Stage, Study, Unit
 from mammo_ray.studies import splits
@@ -201,10 +201,6 @@ class Cohort:
         ratio = ":".join(f"{10 * reached[role]:.1f}" for role in splits.CELL_SHARES)
         self.notes.append(f"The {len(rows)} cell patches were split by well or field, {ratio} (aim 7:2:1).")
         return Partition(_keyed(rows.sort_values("input")), classes=len(classes))
-
-
-def picture_column(unit: Unit) -> str:
-    return "image_id" if unit == "image" else "sample_id"
 
 
 def _keyed(rows: pd.DataFrame) -> pd.DataFrame:

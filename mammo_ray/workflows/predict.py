@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mammo_ray.datasets.audits import patient_key
+from mammo_ray.datasets.store import picture_column
 from mammo_ray.errors import UserError
 from mammo_ray.inference.model import Model, load_model
 from mammo_ray.inference.record import ModelRecord
@@ -16,7 +17,6 @@ from mammo_ray.inference.scoring import SCORE_COLUMNS, Source, open_source, scor
 from mammo_ray.report.spreadsheet import csv_bytes
 from mammo_ray.settings import Evaluation
 from mammo_ray.storage import Location
-from mammo_ray.studies.cohort import picture_column
 from mammo_ray.studies.predictions import COLUMNS
 
 # Below this many samples, starting workers and loading the model in each takes longer than it saves.

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mammo_ray import __version__
+from mammo_ray.datasets.store import picture_column
 from mammo_ray.evaluation.results import compute_results
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.gallery import worst_misses
@@ -18,7 +19,7 @@ from mammo_ray.report.contents import RunContents
 from mammo_ray.report.page import render_report
 from mammo_ray.storage import Location, record_bytes
 from mammo_ray.studies.agenda import Agenda
-from mammo_ray.studies.cohort import Cohort, picture_column
+from mammo_ray.studies.cohort import Cohort
 from mammo_ray.studies.loading import study_yaml
 from mammo_ray.studies.predictions import (
     ScoredFold,
