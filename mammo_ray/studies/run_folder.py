@@ -26,7 +26,7 @@ class Outputs(Record):
 def require_run_folder(run: Location) -> None:
     run.require_reachable()
     names = {child.name for child in run.children()} - {".DS_Store"}
-    if (names and not names & {"launches", "weights"}) or (run.exists() and not run.is_dir()):
+    if (names and "launches" not in names) or (run.exists() and not run.is_dir()):
         raise UserError(f"{run} holds other files and is not a run. Give --out a new or empty folder.")
 
 

@@ -135,8 +135,9 @@ def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, 
     from mammo_ray.studies.inputs import source_of
 
     resources, out = checked.study.resources, checked.store.run
-    stage_weights(checked, agenda)
+    # First, because it is what marks the folder as a run.
     launch = Launch.begin(out)
+    stage_weights(checked, agenda)
     shared = [out, *(data.location for data in checked.cohort.datasets.values())]
     with ray_session(shared, launch.folder / "ray.log", resources.dashboard) as capacity:
         if resources.workers > 1:

@@ -176,6 +176,8 @@ def test_mistakes_stop_the_run_before_training(phantom_data, textured, tmp_path)
     )
     (tmp_path / "thesis.txt").write_text("mine")
     refused("is not a run", "mstl", phantom_data, tmp_path)
+    (tmp_path / "weights").mkdir()
+    refused("is not a run", "mstl", phantom_data, tmp_path)
 
 
 def test_an_external_patient_in_training_stops_the_run(textured, tmp_path):
