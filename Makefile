@@ -20,8 +20,8 @@ lint: .venv/installed-dev
 
 # make bench BENCH="--manifest manifest.csv --cells cell-lines", or BENCH=--quick
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/step.py
-	$(BIN)/python benchmarks/study.py $(BENCH)
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks $(BENCH)
 
 install: .venv/installed
 

@@ -1,21 +1,14 @@
-"""Ingest of full-size JPEG 2000 DICOMs, against a plain pydicom loop that does the same work.
+"""Ingest of full-size JPEG 2000 DICOMs, beside a plain pydicom loop that does the same work."""
 
-    python benchmarks/ingest.py --work DIR [--files 500] [--repeats 1]
-    python benchmarks/ingest.py --work DIR --memory [--counts 200 2000]
-
-Both routes are timed as whole processes, start-up included. The generated files stay in DIR for next time.
-"""
-
-import argparse
 import csv
 import io
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -28,6 +21,8 @@ import pydicom
 from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
+
+from benchmarks.bench import MAMMO_RAY, Bench, seconds_of
 
 WIDTH, HEIGHT, SPACING_MM, WHITE = 3000, 4000, 0.07, 4095
 # Encoding costs more than the work that is timed. So only these few pictures are encoded, and each patient
@@ -113,59 +108,44 @@ def plain_row(file: Path, row: dict[str, str]) -> dict[str, object]:
     return {**row, "breast": whole.tobytes(), "lesion": lesion.tobytes(), "signature": signature.tobytes()}
 
 
-def run(route: str, manifest: Path, watch_memory: bool = False) -> tuple[float, float]:
-    """Seconds, and the peak proportional set size of all processes in GB."""
-    out = manifest.parent / f"out-{route}"
-    shutil.rmtree(out, ignore_errors=True)
-    command = {
-        "plain": [sys.executable, __file__, "--work", str(out), "--plain", str(manifest)],
-        "ours": [
-            str(Path(sys.executable).with_name("mammo-ray")),
-            "ingest",
-            "manifest",
-            str(manifest),
-            str(out),
-        ],
-    }[route]
-    began, peak = time.perf_counter(), 0
+def speed(bench: Bench) -> None:
+    count = 20 if bench.quick else 500
+    manifest, out = write_manifest(bench.folder, count), bench.folder / "ingested"
+
+    def ingested(*program: str) -> tuple[float, str]:
+        shutil.rmtree(out, ignore_errors=True)
+        return seconds_of(*program, manifest, out)
+
+    sides = {
+        "ours": lambda: ingested(*MAMMO_RAY, "ingest", "manifest"),
+        "plain": lambda: ingested("-m", "benchmarks.ingest"),
+    }
+    bench.row(f"Ingest, {count} JPEG 2000 files", sides)
+
+
+def memory(bench: Bench) -> None:
+    for count in (200, 2000):
+        # Uncompressed files are the largest to hold, and thousands of them pass in minutes.
+        manifest = write_manifest(bench.folder, count, compressed=False)
+        bench.row(f"Ingest, {count:,} uncompressed files", {"ours": partial(_watched, manifest)})
+
+
+def _watched(manifest: Path) -> tuple[float, str]:
+    """Seconds, and the peak proportional set size of all processes."""
+    out, began, peak = manifest.parent / "ingested", time.perf_counter(), 0
+    command = [sys.executable, *MAMMO_RAY, "ingest", "manifest", manifest, out]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
-    while watch_memory and process.poll() is None:
+    while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
         time.sleep(1)
-    if process.wait():
-        sys.exit(f"The {route} route failed.")
+    if process.returncode:
+        sys.exit("The ingest failed.")
     seconds = time.perf_counter() - began
     shutil.rmtree(out)
-    return seconds, peak / 1e9
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--work", type=Path, required=True, help="folder for the generated files")
-    parser.add_argument("--files", type=int, default=500)
-    parser.add_argument("--repeats", type=int, default=1)
-    parser.add_argument("--memory", action="store_true", help="measure peak memory in place of speed")
-    parser.add_argument("--counts", type=int, nargs="+", default=[200, 2000], help="files for --memory")
-    parser.add_argument("--plain", type=Path, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.plain:
-        plain_loop(options.plain, options.work)
-    elif options.memory:
-        for count in options.counts:
-            # Uncompressed files are the largest to hold, and thousands of them pass in minutes.
-            manifest = write_manifest(options.work, count, compressed=False)
-            seconds, peak = run("ours", manifest, watch_memory=True)
-            print(f"{count} files: peak {peak:.2f} GB, {seconds:.0f} s", flush=True)
-    else:
-        manifest = write_manifest(options.work, options.files)
-        times = [[run(route, manifest)[0] for route in ("plain", "ours")] for _ in range(options.repeats)]
-        plain, ours = map(statistics.median, zip(*times, strict=True))
-        print(f"{options.files} files: plain {plain:.1f} s, ours {ours:.1f} s, ratio {plain / ours:.2f}")
+    return seconds, f"peak {peak / 1e9:.2f} GB"
 
 
 if __name__ == "__main__":
-    main()
+    plain_loop(*map(Path, sys.argv[1:]))

@@ -1,14 +1,16 @@
-"""A study as researchers write it without mammo-ray: `python benchmarks/peers.py plain|tuned WORK.json`.
+"""A study as researchers write it without mammo-ray: `python -m benchmarks.peers SIDE WORK.json`.
 
 WORK.json lists the fits, with their settings and their already prepared PNG files. `study.py` writes it.
 Plain is PyTorch with a DataLoader and torchvision transforms. Tuned is MONAI as its fast-training guide
 advises: cached data, a threaded loader, mixed precision, channels-last, a fused optimiser.
+`unfed` is tuned with its batches made beforehand, which no loader could beat. `--compile` adds torch.compile.
 """
 
 import json
 import math
 import os
 import sys
+import time
 from pathlib import Path
 
 import timm
@@ -87,8 +89,9 @@ def tuned_loader(items, stage, training):
     return data.ThreadDataLoader(cached, batch_size=stage.training.batch_size, shuffle=training)
 
 
-def train(fit, tuned, start):
-    """Gives the backbone's weights and the test AUC."""
+def train(fit, side, start):
+    """Gives the backbone's weights, the test AUC and each epoch's seconds."""
+    tuned = side != "plain"
     stage = Stage.model_validate(fit["stage"])
     network, recipe = stage.network, stage.training
     torch.manual_seed(0)
@@ -120,26 +123,33 @@ def train(fit, tuned, start):
         for role, items in fit["files"].items()
     }
 
+    if side == "unfed":
+        loaders = {role: list(loader) for role, loader in loaders.items()}
+    compiled = torch.compile(model, mode="reduce-overhead") if tuned and "--compile" in sys.argv else model
+
     def forward(batch):
+        whole = model.training and len(batch["label"]) == recipe.batch_size
         pictures = batch["image"].to(DEVICE)
         pictures = NORMALISE(pictures.expand(-1, 3, -1, -1)) if tuned else pictures
         with compute.autocast():
-            return model(pictures.contiguous(memory_format=layout)).float(), batch["label"].to(DEVICE)
+            logits = (compiled if whole else model)(pictures.contiguous(memory_format=layout))
+        return logits.float(), batch["label"].to(DEVICE, non_blocking=tuned)
 
     @torch.no_grad()
     def scored(role):
         model.eval()
         return [torch.cat(parts).cpu() for parts in zip(*map(forward, loaders[role]), strict=True)]
 
-    best, kept = math.inf, None
+    best, kept, seconds = math.inf, None, []
     for _ in range(recipe.epochs):
+        began = time.perf_counter()
         model.train()
         backbone.train(not network.frozen)
         for batch in loaders["train"]:
+            optimizer.zero_grad()
             loss = nn.functional.cross_entropy(*forward(batch))
             if recipe.l2:
                 loss = loss + recipe.l2 * model[1].dense[0].weight.square().sum()
-            optimizer.zero_grad()
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
@@ -147,21 +157,22 @@ def train(fit, tuned, start):
         loss = nn.functional.cross_entropy(*scored("validation"))
         if recipe.keep == "best" and loss < best:
             best, kept = loss, {name: value.clone() for name, value in model.state_dict().items()}
+        seconds.append(time.perf_counter() - began)
     model.load_state_dict(kept or model.state_dict())
     torch.save(model.state_dict(), Path(sys.argv[2]).with_name("peer-model.pt"))
     logits, labels = scored("test")
-    return backbone.state_dict(), roc_auc_score(labels, logits[:, 1] - logits[:, 0]) if fit[
-        "classes"
-    ] == 2 else None
+    auc = roc_auc_score(labels, logits[:, 1] - logits[:, 0]) if fit["classes"] == 2 else None
+    return backbone.state_dict(), auc, seconds
 
 
 def main():
     backbones, aucs = {}, {}
     for fit in json.loads(Path(sys.argv[2]).read_text()):
-        backbones[fit["name"]], auc = train(fit, sys.argv[1] == "tuned", backbones.get(fit["parent"]))
+        backbones[fit["name"]], auc, seconds = train(fit, sys.argv[1], backbones.get(fit["parent"]))
         if auc is not None:
             aucs.setdefault(fit["arm"], []).append(auc)
-    print(json.dumps({arm: sum(values) / len(values) for arm, values in aucs.items()}))
+    means = {arm: sum(values) / len(values) for arm, values in aucs.items()}
+    print(json.dumps({"aucs": means, "epoch_seconds": seconds}))
 
 
 if __name__ == "__main__":

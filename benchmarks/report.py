@@ -1,31 +1,22 @@
-"""CPU time of the statistics and the report, on synthetic predictions: python benchmarks/report.py"""
+"""The statistics and the report of nine arms, on synthetic predictions."""
 
-import sys
 import time
-from pathlib import Path
 
-TESTS = Path(__file__).parents[1] / "tests"
-sys.path += [str(TESTS), str(TESTS / "report")]
-
-from synthetic_runs import make_run  # noqa: E402
-
-from mammo_ray.evaluation.results import compute_results  # noqa: E402
-from mammo_ray.report.page import render_report  # noqa: E402
+from benchmarks.bench import Bench
+from mammo_ray.evaluation.results import compute_results
+from mammo_ray.report.page import render_report
 
 
-def measure(arms: int, patients: int) -> None:
-    run = make_run({f"arm-{n}": 0.85 - n / 100 for n in range(arms)}, patients, folds=5)
+def speed(bench: Bench) -> None:
+    from synthetic_runs import make_run
+
+    run = make_run({f"arm-{n}": 0.85 - n / 100 for n in range(9)}, 2778, folds=5)
     settings = run.study.evaluation.model_copy(update={"resamples": 2000})
-    start = time.process_time()
-    compute_results(run.predictions, run.samples, settings, {})
-    computed = time.process_time()
-    render_report([run])
-    print(
-        f"{arms} arms, {len(run.predictions):,} predictions: results {computed - start:.1f} s, "
-        f"report {time.process_time() - computed:.1f} s"
-    )
 
+    def measure() -> tuple[float, str]:
+        began = time.perf_counter()
+        compute_results(run.predictions, run.samples, settings, {})
+        render_report([run])
+        return time.perf_counter() - began, ""
 
-if __name__ == "__main__":
-    measure(arms=2, patients=650)
-    measure(arms=9, patients=2778)
+    bench.row(f"Statistics and report, {len(run.predictions):,} predictions in 9 arms", {"ours": measure})

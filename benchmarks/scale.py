@@ -1,16 +1,13 @@
 """How a job's CPU time and memory grow with its data, when the object store is far too small to hold it.
 
-    python benchmarks/scale.py [--lesions 3250 13000]
+    python -m benchmarks.scale [--lesions 3250 13000]
 
 One epoch of a small network on a head and a worker node, from an S3 server, set up as in tests/cluster.
 """
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/cluster"))
 
 from loopback_site import open_site
 from many_lesions import measure

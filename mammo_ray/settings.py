@@ -285,7 +285,8 @@ class Resources(Settings):
     dashboard: bool = False
     """Start Ray's dashboard for a run on this machine, on loopback and behind a token."""
     checkpoint_seconds: float = Field(60, ge=0)
-    """Save at the end of an epoch when this long has passed since the last save."""
+    """Save at the end of an epoch when this long has passed since the last save. Above 10 million trained
+    weights, the wait grows in proportion."""
     retries: int = Field(3, ge=0)
     """Restarts of a fit after a lost worker, a lost node or an error."""
     wait_minutes: float = Field(30, gt=0)

@@ -49,7 +49,7 @@ class Location:
     uri: str
 
     @classmethod
-    def of(cls, place: "str | os.PathLike[str] | Location") -> Self:
+    def of(cls, place: "Place") -> Self:
         text = str(place)
         if text.startswith(_S3):
             return cls(text.rstrip("/"))
@@ -184,7 +184,12 @@ class Location:
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
-            self.fs.rm(self.path, recursive=True)
+            if self.is_local:
+                self.fs.rm(self.path, recursive=True)
+                return
+            # s3fs's `rm` takes a name such as run[1] for a pattern, and ignores keys that it may not delete.
+            for file in self.files():
+                self.fs.rm_file(file.path)
 
     @contextmanager
     def as_local_file(self) -> Iterator[Path]:
@@ -236,6 +241,15 @@ class Location:
             yield staged
         finally:
             staged.unlink(missing_ok=True)
+
+
+Place = str | os.PathLike[str] | Location
+
+
+def is_storage_failure(error: Exception) -> bool:
+    from botocore.exceptions import BotoCoreError
+
+    return isinstance(error, OSError | BotoCoreError)
 
 
 def record_bytes(record: BaseModel) -> bytes:

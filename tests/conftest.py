@@ -77,33 +77,15 @@ def run_here():
 
     import torch
 
-    from mammo_ray.studies.execution import Execution
-    from mammo_ray.studies.inputs import Spool, prepare_shard, source_of
-    from mammo_ray.studies.run_folder import Launch
-    from mammo_ray.training.team import Team
+    from benchmarks.without_ray import trials_run_here
     from mammo_ray.workflows import run as workflow
 
     torch.set_num_threads(1)
 
     def run(study, data, out, changes):
-        trials = []
-
-        def train(checked, agenda):
-            workflow.stage_weights(checked, agenda)
-            while ready := agenda.ready():
-                trials.append(trial := ready[0])
-                source = source_of(trial.fits[0], checked.cohort)
-                tables = (
-                    table for shard in source.shards for table in prepare_shard(*shard, source.settings)
-                )
-                spool = Spool(tables, set(trial.rows["picture"]), source.settings.prepared_size)
-                resources, cpu = checked.study.resources, torch.device("cpu")
-                Execution(trial, checked.store, resources, spool, spool.places, cpu, Team()).run()
-            return Launch.begin(checked.store.run), agenda, {}
-
         # Drawing the figures takes longer than these fits; the report has its own tests.
         with (
-            mock.patch.object(workflow, "_train", train),
+            trials_run_here() as trials,
             mock.patch("mammo_ray.workflows.publishing.render_report", return_value={}),
         ):
             done = workflow.run(study, data, out, changes)

@@ -138,3 +138,11 @@ def test_a_wrong_bucket_or_endpoint_is_refused_without_the_patient_retries(s3, m
         s3fs.S3FileSystem.clear_instance_cache()
         with pytest.raises(UserError, match="AWS_ENDPOINT_URL"):
             s3.folder.require_reachable()
+
+
+def test_removing_takes_a_name_literally(folder):
+    for name in ("run[1]/a", "run[1]/deeper/b", "run1/a", "run1/b"):
+        (folder / name).write_bytes(b"x")
+    for name in ("run[1]", "run1/b", "run*"):
+        (folder / name).remove()
+    assert folder.files() == [folder / "run1/a"]

@@ -32,3 +32,9 @@ def main(arguments: list[str] | None = None) -> None:
     except (UserError, IncompleteRunError) as error:
         print(f"mammo-ray: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except Exception as error:
+        from mammo_ray.storage import is_storage_failure
+
+        if not is_storage_failure(error):
+            raise
+        sys.exit(f"mammo-ray: {error}\nFinished work is kept. Mend the cause and run the same command again.")

@@ -1,6 +1,5 @@
 """An ingest from start to finish. Where its batches run is the caller's choice."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +19,6 @@ from mammo_ray.datasets.shards import (
     Job,
     Mapper,
     batches_of,
-    digest,
     stamps_of,
     usable_receipts,
     write_batch,
@@ -37,9 +35,8 @@ from mammo_ray.datasets.store import (
     shard_file,
 )
 from mammo_ray.errors import UserError
-from mammo_ray.storage import Location, record_bytes
-
-Place = str | os.PathLike[str] | Location
+from mammo_ray.naming import digest
+from mammo_ray.storage import Location, Place, record_bytes
 
 _REMEDY = "Mend these and run the same command again, or add --skip-bad to leave them out."
 _TEXT_COLUMNS = ["sample_id", "image_id", "lesion_id", "patient_id", "laterality", "view", "split", "vendor"]

@@ -12,13 +12,14 @@ from mammo_ray.datasets.extraction import measure
 from mammo_ray.datasets.listing import Options, files_below
 from mammo_ray.datasets.problems import Problem
 from mammo_ray.datasets.readers.folders import patient_finder
-from mammo_ray.datasets.shards import Mapper, Pictures, batches_of, digest, job_key, stamps_of
+from mammo_ray.datasets.shards import Mapper, Pictures, batches_of, job_key, stamps_of
 from mammo_ray.datasets.store import row_from_picture
 from mammo_ray.errors import UserError
 from mammo_ray.imaging import raster
 from mammo_ray.imaging.cells import crop_cell, find_cells
 from mammo_ray.imaging.reader import read_image
 from mammo_ray.imaging.scan import WHITE, ImageError
+from mammo_ray.naming import digest
 from mammo_ray.storage import Location
 
 T = TypeVar("T")

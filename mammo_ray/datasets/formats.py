@@ -22,16 +22,6 @@ class Provenance:
 
 
 _SHARED_OPTIONS = {"source_name", "skip_bad", "phantom"}
-_OWN_OPTIONS = {
-    "manifest": set(),
-    "cells": {"min_size", "patch_size", "per_line", "patient_pattern"},
-    "dicom": {"table", "key_file"},
-    "cbis-ddsm": {"table", "all_findings"},
-    "ddsm": {"all_findings"},
-    "inbreast": {"table", "masses_only"},
-    "mias": {"table", "all_findings"},
-    "folders": {"table", "patient_pattern", "file_is_patient"},
-}
 _NO_CALLBACK = (
     "Labels are the collection's pathology; benign includes findings that were not recalled or biopsied."
 )
@@ -64,21 +54,29 @@ def _read_manifest(manifest: Location, options: Options) -> Listing:
     return Listing(manifest.parent, read_table(manifest, ["image", "patient_id", "label"]))
 
 
-_READERS: dict[str, Callable[[Location, Options], Listing]] = {
-    "manifest": _read_manifest,
-    "dicom": hospital.read,
-    "cbis-ddsm": cbis_ddsm.read,
-    "ddsm": ddsm.read,
-    "inbreast": inbreast.read,
-    "mias": mias.read,
-    "folders": folders.read,
+@dataclass(frozen=True)
+class Format:
+    read: Callable[[Location, Options], Listing] | None
+    """None for cells, which have no manifest rows."""
+    own_options: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "manifest": Format(_read_manifest),
+    "cells": Format(None, ("min_size", "patch_size", "per_line", "patient_pattern")),
+    "dicom": Format(hospital.read, ("table", "key_file")),
+    "cbis-ddsm": Format(cbis_ddsm.read, ("table", "all_findings")),
+    "ddsm": Format(ddsm.read, ("all_findings",)),
+    "inbreast": Format(inbreast.read, ("table", "masses_only")),
+    "mias": Format(mias.read, ("table", "all_findings")),
+    "folders": Format(folders.read, ("table", "patient_pattern", "file_is_patient")),
 }
 
 
 def checked_options(format: str, given: dict[str, Any]) -> Options:
-    if format not in _OWN_OPTIONS:
-        raise UserError(f"{format!r} is not a format. Choose from {', '.join(_OWN_OPTIONS)}.")
-    allowed = _SHARED_OPTIONS | _OWN_OPTIONS[format]
+    if format not in FORMATS:
+        raise UserError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
+    allowed = _SHARED_OPTIONS.union(FORMATS[format].own_options)
     if foreign := given.keys() - allowed:
         raise UserError(f"The format {format} does not take {_flags(foreign)}. It takes {_flags(allowed)}.")
     paths = {name: str(given[name]) for name in ("table", "key_file") if given.get(name)}
@@ -90,7 +88,9 @@ def checked_options(format: str, given: dict[str, Any]) -> Options:
 
 
 def list_rows(format: str, source: Location, options: Options) -> Listing:
-    return _READERS[format](source, options)
+    read = FORMATS[format].read
+    assert read, "Cells are listed by cell_lines."
+    return read(source, options)
 
 
 def provenance_of(listing: Listing) -> Provenance:
@@ -113,7 +113,7 @@ def provenance_of(listing: Listing) -> Provenance:
 def write_manifest(format: str, source: Location, manifest: Location, **options: Any) -> list[Problem]:
     """Write a reader's rows out for editing. Returns what has no row, which is also listed beside them."""
     settings = checked_options(format, options)
-    if format not in _READERS or format == "manifest":
+    if format in ("manifest", "cells"):
         raise UserError(f"The format {format} has no manifest to write. Ingest it without --write-manifest.")
     if not manifest.name.lower().endswith(".csv"):
         raise UserError(f"--write-manifest {manifest} must end in .csv. Choose another name.")

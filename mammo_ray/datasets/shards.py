@@ -16,6 +16,7 @@ from mammo_ray.datasets.extraction import extract
 from mammo_ray.datasets.problems import Problem
 from mammo_ray.datasets.store import UNFINISHED, row_from_picture, shard_file
 from mammo_ray.imaging.scan import ImageError
+from mammo_ray.naming import digest
 from mammo_ray.storage import Location, Record, record_bytes
 
 # Raise this when the same file would give other pixels, so that no ingest mixes old shards with new.
@@ -85,10 +86,6 @@ class Receipt(Record):
     units: list[str]
     measured: dict[str, dict[str, Any]]
     """By job key; with the signature in hexadecimal, and a `digest` of the job's pictures."""
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def job_key(*parts: object) -> str:

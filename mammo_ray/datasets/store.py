@@ -1,6 +1,5 @@
 """The stored dataset: its card, its table of samples and its shards of pictures."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,7 @@ from pydantic import BaseModel
 
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
-from mammo_ray.storage import Location, Record
+from mammo_ray.storage import Location, Place, Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,7 +101,7 @@ def is_dataset(location: Location) -> bool:
     return (location / CARD).exists()
 
 
-def open_dataset(place: str | os.PathLike[str] | Location) -> StoredDataset:
+def open_dataset(place: Place) -> StoredDataset:
     location = Location.of(place)
     location.require_reachable()
     if is_dataset(location):

@@ -1,14 +1,19 @@
 """How many fits run at once, and what each worker asks for."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mammo_ray.engine.capacity import Capacity
 from mammo_ray.errors import UserError
 from mammo_ray.settings import Resources
+from mammo_ray.studies.agenda import Trial, sharing_key
+from mammo_ray.studies.plan import Plan
 
 # Small batches use a few cores well and many badly, and each further fit costs memory or money.
 _DEFAULT_FITS = 4
 _THREADS_BESIDE_A_GPU = 2
+_MOST_USEFUL_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,16 @@ class Placement:
     threads: int
     per_worker: dict[str, float]
     concurrent: int
+    wide: Mapping[Any, int] = field(default_factory=dict)
+    """By `sharing_key`, the trials that take several of the `concurrent` places."""
+
+    def places(self, trial: Trial) -> int:
+        return self.wide.get(sharing_key(trial.fits[0]), 1)
+
+    def of(self, trial: Trial) -> "Placement":
+        places = self.places(trial)
+        per_worker = {name: places * amount for name, amount in self.per_worker.items()}
+        return replace(self, threads=places * self.threads, per_worker=per_worker)
 
     def __str__(self) -> str:
         each = f"{self.per_worker['GPU']:g} GPU" if self.gpu else f"{self.threads} CPU thread(s)"
@@ -63,6 +78,26 @@ def place(resources: Resources, capacity: Capacity, width: int) -> Placement:
         )
     limit = resources.max_concurrent_fits or (_DEFAULT_FITS if capacity.autoscaling or not gpu else room)
     return Placement(gpu, threads, per_worker, min(room, limit))
+
+
+def without_idle_cores(placement: Placement, plan: Plan, capacity: Capacity) -> Placement:
+    """On one machine, give a shared stage or a fifth fold the cores that would idle beside it.
+
+    It follows from the plan, not from what is running, so that a resumed fit keeps its threads.
+    """
+    resources, searching = plan.study.resources, any(member.cuts for member in plan.members)
+    if placement.gpu or len(capacity.machines) > 1 or resources.threads or resources.workers > 1 or searching:
+        return placement
+    fits = [
+        fit for member in plan.longest_first for fit in (*member.candidates[0].ancestors, *member.candidates)
+    ]
+    wide: dict[Any, int] = {}
+    for shared in (True, False):
+        trials = list(dict.fromkeys(sharing_key(fit) for fit in fits if (fit.fold is None) == shared))
+        if odd := len(trials) % placement.concurrent:
+            places = min(placement.concurrent // odd, max(1, _MOST_USEFUL_THREADS // placement.threads))
+            wide |= dict.fromkeys(trials[-odd:], places)
+    return replace(placement, wide=wide)
 
 
 def _slots(capacity: Capacity, cpus: float) -> int:

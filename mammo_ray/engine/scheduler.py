@@ -32,7 +32,7 @@ def train_all(
     agenda: Agenda, sources: Mapping[str, Source], capacity: Capacity, placement: Placement, logs: Location
 ) -> dict[str, str]:
     """Run all that is unfinished. `sources` is by `Fit.key`. Gives the reason for each fit that failed."""
-    searcher = _ReadyTrials(agenda, placement.concurrent)
+    searcher = _ReadyTrials(agenda, placement)
     if not searcher.waiting:
         return {}
     fits, resources = agenda.plan.fits, agenda.plan.study.resources
@@ -81,18 +81,19 @@ class _DriverOnly:
 
 
 class _ReadyTrials(_DriverOnly, Searcher):
-    def __init__(self, agenda: Agenda, concurrent: int) -> None:
+    def __init__(self, agenda: Agenda, placement: Placement) -> None:
         super().__init__()
         self.running: dict[str, Trial] = {}
         self.failures: dict[str, str] = {}
         self.finished_work = 0.0
         self.total_work = _work_left(agenda)
-        self._agenda, self._concurrent = agenda, concurrent
+        self._agenda, self._placement = agenda, placement
         self._errors: dict[str, str] = {}
         self.waiting = agenda.ready()
 
     def suggest(self, trial_id: str) -> Any:
-        if self.waiting and len(self.running) < self._concurrent:
+        wanted = sum(map(self._placement.places, [*self.running.values(), *self.waiting[:1]]))
+        if self.waiting and wanted <= self._placement.concurrent:
             self.running[trial_id] = self.waiting.pop(0)
             return as_config(self.running[trial_id])
         return None if self.running else Searcher.FINISHED

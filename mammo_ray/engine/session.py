@@ -27,7 +27,6 @@ ON_CLUSTER = os.environ.get("RAY_ADDRESS", "local") != "local"
 _EVERYWHERE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     # The newer parquet reader starts a pool of actors on every pass.
     "RAY_DATA_USE_DATASOURCE_V2": "0",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -57,6 +56,7 @@ import ray  # noqa: E402
 from mammo_ray.engine.capacity import Capacity, measure_capacity, require_shared  # noqa: E402
 
 _OBJECT_STORE_BYTES = 2 * 2**30
+_UNWATCHED = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
 _REAL_HOME = str(Path.home())
 _embedded = False
 
@@ -118,6 +118,8 @@ def _started(dashboard: bool) -> Iterator[None]:
                     log_to_driver=False,
                     configure_logging=False,
                     _temp_dir=scratch,
+                    # Only the dashboard reads these, and gathering them takes a few percent of a laptop.
+                    _system_config={} if dashboard else _UNWATCHED,
                 )
             _embedded = True
             with _terminate_as_interrupt():

@@ -1,5 +1,6 @@
 """The function that each Tune trial runs: one TorchTrainer."""
 
+import os
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from mammo_ray.storage import Location
 from mammo_ray.studies.agenda import Trial
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.plan import Fit
+
+# More than one CPU thread can train on in a second, with any but a toy network.
+_PIXELS_OF_A_SECOND = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ def as_config(trial: Trial) -> dict[str, Any]:
 
 def run_trial(config: dict[str, Any], shared: Shared) -> None:
     trial = Trial(tuple(shared.fits[key] for key in config["fits"].split(",")), config["until"] or None)
-    resources, placement = shared.resources, shared.placement
+    resources, placement = shared.resources, shared.placement.of(trial)
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = str(_poll_seconds(trial, placement))
     meeting: Any = FileRendezvous() if shared.embedded or resources.workers == 1 else TorchConfig()
     trainer = (_EmbeddedTrainer if shared.embedded else TorchTrainer)(
         Assignment(trial, shared.store, resources, placement.threads, shared.board).work,
@@ -79,6 +84,13 @@ def run_trial(config: dict[str, Any], shared: Shared) -> None:
     except ray.train.TrainingFailedError as error:
         # Train has used up the retries. Raising would have Tune spend its own, which are for a lost trial.
         ray.tune.report({"failure": _reason(error, resources), "details": str(error)})
+
+
+def _poll_seconds(trial: Trial, placement: Placement) -> float:
+    """Train collects one epoch's report at each poll, so short epochs need many polls; but polls cost CPU."""
+    fit = trial.fits[0]
+    pixels_per_thread = fit.images_per_epoch * fit.stage.input.size**2 / placement.threads
+    return 1 if not placement.gpu and pixels_per_thread > _PIXELS_OF_A_SECOND else 0.2
 
 
 def _reason(error: Exception, resources: Resources) -> str:

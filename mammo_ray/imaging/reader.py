@@ -2,7 +2,6 @@
 
 import errno
 import io
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +9,14 @@ from typing import IO
 
 from mammo_ray.imaging import dicom, ljpeg, raster
 from mammo_ray.imaging.scan import Header, ImageError, Scan
-from mammo_ray.storage import Location
+from mammo_ray.storage import Location, Place
 
 # pydicom warns of each malformed attribute, quoting its value, which may identify a patient.
 # Pillow warns of damage that is reported as an error here anyway.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"(pydicom|PIL)\b")
 
 
-def read_image(path: str | os.PathLike[str] | Location) -> Scan:
+def read_image(path: Place) -> Scan:
     """Decode a DICOM, PNG, TIFF, PGM, JPEG or DDSM LJPEG file, local or in S3."""
     file = Location.of(path)
     with naming(file):

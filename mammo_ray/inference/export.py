@@ -1,5 +1,6 @@
 """A model as one ONNX graph, with its preparation described beside it."""
 
+import copy
 import json
 import logging
 import warnings
@@ -25,7 +26,8 @@ def export_onnx(model: Model, target: Location) -> list[Location]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    network = model.network.cpu()
+    # A copy, so that a model on a GPU stays there.
+    network = copy.deepcopy(model.network).cpu()
     names = ["pixels"] if len(network.inputs) == 1 else [f"pixels_{n}" for n in range(len(network.inputs))]
     generator = torch.Generator().manual_seed(0)
     greys = [

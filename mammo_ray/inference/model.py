@@ -1,7 +1,6 @@
 """A saved model, loaded and ready to score."""
 
 import copy
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -20,7 +19,7 @@ from mammo_ray.networks.backbone import Backbone
 from mammo_ray.networks.classifier import Classifier, log_odds, to_grey
 from mammo_ray.networks.head import Head
 from mammo_ray.settings import Input, Stage
-from mammo_ray.storage import Location
+from mammo_ray.storage import Location, Place
 from mammo_ray.training.device import Compute
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 _VIEWS_AT_ONCE = 32
 
 
-def load_model(folder: str | os.PathLike[str] | Location) -> "Model":
+def load_model(folder: Place) -> "Model":
     """`folder` is a run's `models/<arm>`, or one `fold-K` in it."""
     location = Location.of(folder)
     return Model(read_model_record(location), location)
@@ -84,7 +83,7 @@ class Model:
 
     def predict(
         self,
-        source: str | os.PathLike[str],
+        source: Place,
         box: tuple[float, float, float, float] | None = None,
         spacing_mm: tuple[float, float] | None = None,
     ) -> "pd.DataFrame":
@@ -111,4 +110,7 @@ class Model:
 def _blank(stage: Stage) -> Classifier:
     """Copied for each fold, because drawing random weights takes longer than loading the real ones."""
     backbone = Backbone(stage.network, stage.input)
-    return Classifier(backbone, Head(stage.network, backbone.output_shape(), classes=2), stage.test_views)
+    blank = Classifier(backbone, Head(stage.network, backbone.output_shape(), classes=2), stage.test_views)
+    # Only shapes remain of what a file will replace, so a copy costs no memory.
+    blank.load_state_dict({name: value.to("meta") for name, value in blank.state_dict().items()}, assign=True)
+    return blank

@@ -1,7 +1,7 @@
 """From an arm's scored folds to the files of its model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -28,6 +28,7 @@ class Packager:
     results: Mapping[str, Any]
     ancestor: ModelRecord | None
     """The model that the study started from."""
+    _stored: dict[tuple[Fit, Part], Location] = field(default_factory=dict)
 
     def files(self, folds: Sequence[ScoredFold]) -> dict[str, bytes | Location]:
         """By their names within the model's folder."""
@@ -38,7 +39,7 @@ class Packager:
         return files
 
     def weights(self, fold: ScoredFold) -> dict[str, Location]:
-        return {self._file(fit, part): self.store.weights(fit, part) for fit in fold.fits for part in _PARTS}
+        return {self._file(fit, part): self._weights(fit, part) for fit in fold.fits for part in _PARTS}
 
     def record(self, folds: Sequence[ScoredFold], nested: bool = False) -> ModelRecord:
         chains = [each for fold in folds for fit in fold.fits for each in (*fit.ancestors, fit)]
@@ -59,7 +60,6 @@ class Packager:
             + [seen for each in earlier for seen in each.validated_on],
             domain=Domain.of(rows, [each.domain for each in earlier]),
             phantom=any(card.phantom for card in cards),
-            label_from=sorted({column for card in cards for column in card.label_from}),
             metrics={name: value for name, value in figures.items() if name in _HEADLINES},
         )
 
@@ -80,5 +80,9 @@ class Packager:
         return SavedFold(fold=fold.fold, networks=networks, calibration=fold.calibration)
 
     def _file(self, fit: Fit, part: Part) -> str:
-        attempt = self.store.weights(fit, part).parent.name
-        return f"{fit.name}-{attempt}-{part}.safetensors"
+        return f"{fit.name}-{self._weights(fit, part).parent.name}-{part}.safetensors"
+
+    def _weights(self, fit: Fit, part: Part) -> Location:
+        if (fit, part) not in self._stored:
+            self._stored[fit, part] = self.store.weights(fit, part)
+        return self._stored[fit, part]

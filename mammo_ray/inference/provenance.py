@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from mammo_ray.datasets.audits import patient_key
 from mammo_ray.datasets.signatures import same_pictures
-from mammo_ray.studies.naming import digest
+from mammo_ray.naming import digest
 
 # A value may lie this far outside the training range, as a share of the bound, before it is pointed out.
 _TOLERANCE = 0.1

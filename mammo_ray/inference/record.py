@@ -44,7 +44,6 @@ class ModelRecord(Record):
     """Both include what the models that it started from saw."""
     domain: Domain
     phantom: bool
-    label_from: list[str]
     metrics: dict[str, Any]
     """The arm's entry in the run's `results.json`, as far as it is headline figures."""
 

@@ -15,9 +15,9 @@ from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.explain import explanation_png
 from mammo_ray.inference.provenance import overlap
 from mammo_ray.inference.record import ModelRecord
+from mammo_ray.naming import digest
 from mammo_ray.settings import Unit
 from mammo_ray.storage import Location
-from mammo_ray.studies.naming import digest
 
 if TYPE_CHECKING:
     from mammo_ray.inference.model import Model
@@ -100,6 +100,7 @@ def score_here(model: "Model", parts: Sequence[Part], explain: Location | None) 
     unit = model.record.unit
     with ThreadPoolExecutor(1) as reader:
         loading = reader.submit(parts[0].load, unit)
+        _ = model.network  # Loads while the first part is decoded.
         for following in (*parts[1:], None):
             samples, pictures = loading.result()
             if following:

@@ -3,11 +3,11 @@
 from mammo_ray.errors import UserError
 from mammo_ray.inference.provenance import overlap
 from mammo_ray.inference.record import SavedNetwork, read_model_record
+from mammo_ray.naming import digest
 from mammo_ray.settings import Network, Stage
 from mammo_ray.storage import Location
 from mammo_ray.studies.cohort import Cohort
 from mammo_ray.studies.fit_store import FitStore
-from mammo_ray.studies.naming import digest
 from mammo_ray.studies.plan import Origin
 
 

@@ -23,6 +23,9 @@ class Backbone(nn.Module):
         self.model: Any = timm.create_model(
             settings.backbone, pretrained=download, num_classes=0, **_options(settings, source.size)
         )
+        if getattr(self.model, "global_pool", None) == "token":
+            # Averaging the patches, not reading the class token, gives Grad-CAM a map to work on.
+            self.model.global_pool = "avg"
         config: Any = self.model.pretrained_cfg
         for name in ("mean", "std"):
             values = torch.tensor(config[name], device="cpu").view(1, 3, 1, 1)
@@ -85,7 +88,4 @@ def _options(settings: Network, size: int) -> dict[str, Any]:
     options: dict[str, Any] = {"drop_path_rate": settings.drop_path} if settings.drop_path else {}
     if timm.models.get_pretrained_cfg_value(settings.backbone, "fixed_input_size"):
         options["img_size"] = size
-    if settings.backbone.startswith(("vit_", "deit")):
-        # Averaging the patches, not reading the class token, gives Grad-CAM a map to work on.
-        options |= {"global_pool": "avg", "fc_norm": False}
     return options

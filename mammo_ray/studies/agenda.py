@@ -76,7 +76,7 @@ class Agenda:
         """Trials whose parents have ended, leaving out the fits named in `busy`. Parents come first."""
         taken = set(busy)
         groups: dict[Any, list[Fit]] = {}
-        for member in sorted(self.plan.members, key=lambda member: -len(member.candidates[0].ancestors)):
+        for member in self.plan.longest_first:
             fits, until = self._next(member)
             for fit in fits:
                 if fit.name not in taken:

@@ -10,9 +10,9 @@ import pandas as pd
 from mammo_ray.datasets.audits import join_samples
 from mammo_ray.datasets.store import StoredDataset, open_dataset, picture_column
 from mammo_ray.errors import UserError
+from mammo_ray.naming import digest, stable_numbers
 from mammo_ray.settings import Leak, Scheme, Stage, Study, Unit
 from mammo_ray.studies import splits
-from mammo_ray.studies.naming import digest, stable_numbers
 
 EXTERNAL = "external"
 _LEARNING = ("train", "validation")

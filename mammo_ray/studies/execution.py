@@ -23,6 +23,9 @@ from mammo_ray.training.learner import Learner
 from mammo_ray.training.loop import Loop
 from mammo_ray.training.team import Team
 
+# Writing more than this every minute would take a noticeable share of the time.
+_WEIGHTS_OF_A_LIGHT_CHECKPOINT = 10_000_000
+
 
 @dataclass
 class Execution:
@@ -62,9 +65,12 @@ class Execution:
 
         rows = self.trial.rows
         train, validation = (self._samples(rows[rows["role"] == role]) for role in ("train", "validation"))
+        heaviness = max(
+            1, sum(learner.trained_weights for learner in learners) / _WEIGHTS_OF_A_LIGHT_CHECKPOINT
+        )
         saved = time.monotonic()
         for active in loop.epochs(list(learners), train, validation, self.trial.until):
-            due = time.monotonic() - saved >= self.resources.checkpoint_seconds
+            due = time.monotonic() - saved >= heaviness * self.resources.checkpoint_seconds
             for learner in active:
                 paused = learner.epoch == self.trial.until
                 if self.team.leads and (paused or (due and not learner.finished)):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mammo_ray.errors import UserError
+from mammo_ray.naming import digest
 from mammo_ray.settings import Arm, Range, Search, Stage, Study
 from mammo_ray.studies.cohort import Cohort, Partition
 from mammo_ray.studies.loading import changed_stage
-from mammo_ray.studies.naming import digest
 
-# Raise this whenever the same settings would give other weights.
+# Raise this whenever the same settings would give other weights, or a setting's default changes.
 ARITHMETIC_VERSION = 1
 
 
@@ -80,6 +80,11 @@ class Member:
 class Plan:
     study: Study
     members: tuple[Member, ...]
+
+    @property
+    def longest_first(self) -> list[Member]:
+        """By their number of stages, which is the order in which they train."""
+        return sorted(self.members, key=lambda member: -len(member.candidates[0].ancestors))
 
     @property
     def fits(self) -> dict[str, Fit]:
@@ -160,7 +165,8 @@ class _ChainBuilder:
             )
         name = digest(
             ARITHMETIC_VERSION,
-            stage.model_dump(mode="json", exclude={"name", "data", "test_views"}),
+            # Without defaults, so that a later release's new settings do not retrain finished fits.
+            stage.model_dump(mode="json", exclude={"name", "data", "test_views"}, exclude_defaults=True),
             partition.learning_digest,
             parent.name if parent else origin and origin.name,
             self.seed,

@@ -37,7 +37,10 @@ def _weight_shapes(stage: Stage) -> dict[str, torch.Size]:
         with torch.device("meta"):
             backbone = Backbone(stage.network, stage.input)
     except (RuntimeError, TypeError, AssertionError) as error:
-        raise UserError(f"timm cannot build {stage.network.backbone} with these settings: {error}") from error
+        cause = (
+            "it has no stochastic depth. Set network.drop_path to 0." if "drop_path" in str(error) else error
+        )
+        raise UserError(f"timm cannot build {stage.network.backbone} with these settings: {cause}") from error
     return {name: value.shape for name, value in backbone.state_dict().items()}
 
 

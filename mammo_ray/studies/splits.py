@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mammo_ray.errors import UserError
+from mammo_ray.naming import stable_numbers
 from mammo_ray.settings import Split
-from mammo_ray.studies.naming import stable_numbers
 
 CELL_SHARES = {"train": 0.7, "validation": 0.2, "test": 0.1}
 

@@ -1,5 +1,6 @@
 """What makes a step fast on the device at hand."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mammo_ray.training.cpu_kernels import use_fast_kernels
+from mammo_ray.training.replay import Replay
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Compute:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
 
     def autocast(self) -> AbstractContextManager:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        # A CUDA graph must cast the weights anew at each replay.
+        return torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32, cache_enabled=False)
 
     def exact(self) -> AbstractContextManager:
         """True float32: cuDNN would otherwise round convolutions to TF32."""
@@ -55,3 +58,19 @@ class Compute:
             torch.backends.cudnn.benchmark = True
         else:
             use_fast_kernels(module)
+
+    def fast_forward(self, backbone: nn.Module, alone: bool) -> Callable[[Tensor], Tensor]:
+        """`alone` says that no other worker shares its batch-norm statistics."""
+        forward = _compiled_for_first_batch(backbone) if self.compile else backbone
+        return Replay(backbone, forward) if self.device.type == "cuda" and alone else forward
+
+
+def _compiled_for_first_batch(backbone: nn.Module) -> Callable[[Tensor], Tensor]:
+    """Validation and an epoch's last, shorter batch would each cost a compilation that they cannot repay."""
+    compiled, first = torch.compile(backbone, dynamic=False), {}
+
+    def forward(pictures: Tensor) -> Tensor:
+        kind = len(pictures), backbone.training
+        return (compiled if first.setdefault("kind", kind) == kind else backbone)(pictures)
+
+    return forward

@@ -36,13 +36,17 @@ class Learner:
         # A fixed backbone is left out of checkpoints: it is large, shared and never changes.
         self._changing = nn.ModuleList([head] if stage.network.fixed_backbone else [head, backbone])
         self._optimizer = build_optimizer(backbone, head, stage.training)
-        self._scaler = compute.scaler()
+        self._autocast, self._scaler = compute.autocast, compute.scaler()
         self._kept: dict[str, Tensor] = {}
 
     @property
     def epoch(self) -> int:
         """Finished epochs."""
         return len(self.standing.history)
+
+    @property
+    def trained_weights(self) -> int:
+        return sum(value.numel() for value in self._changing.parameters() if value.requires_grad)
 
     @property
     def finished(self) -> bool:
@@ -53,7 +57,8 @@ class Learner:
     def step(self, features: Tensor, batch: Batch, steps_per_epoch: int, team: Team) -> Tensor:
         """Update the weights. Gives summed loss and hits, left on the device so that the host does not wait."""
         settings = self.stage.training
-        logits = self.head(features)
+        with self._autocast():
+            logits = self.head(features).float()
         loss = functional.cross_entropy(
             logits, batch.labels, reduction="sum", label_smoothing=settings.label_smoothing
         )
@@ -88,6 +93,7 @@ class Learner:
             standing.kept_epoch = epoch.epoch
             standing.outcome = "constant" if constant else "trained"
         if improved and keep_best:
+            self._kept.clear()
             self._kept = {name: value.clone() for name, value in self._changing.state_dict().items()}
 
     def settle(self) -> None:

@@ -48,9 +48,7 @@ class Loop:
         if team.size > 1 and compute.device.type == "cuda":
             self.backbone.model = convert_sync_batchnorm(self.backbone.model)
         compute.place(self.backbone)
-        self._forward = (
-            torch.compile(self.backbone, mode="reduce-overhead") if compute.compile else self.backbone
-        )
+        self.forward = compute.fast_forward(self.backbone, alone=team.size == 1)
         self._fixed = stage.network.fixed_backbone
         self._seed, self._compute, self._team = seed, compute, team
         self._feed = Feed(pixels, stage, seed, self.backbone, compute, team, fixed_copies)
@@ -81,7 +79,7 @@ class Loop:
         backbone_seed, head_seed = state.generate_state(2).tolist()
         self._reseed(backbone_seed)
         with self._compute.autocast(), torch.set_grad_enabled(not self.backbone.settings.frozen):
-            features = self._forward(batch.pictures)
+            features = self.forward(batch.pictures)
         totals = []
         for learner in learners:
             self._reseed(head_seed)
@@ -149,7 +147,7 @@ class Loop:
         self.backbone.eval()
         for pictures in self._feed.scoring(samples, view):
             with torch.no_grad(), self._compute.exact() if exact else self._compute.autocast():
-                features = self.backbone(pictures)
+                features = (self.backbone if exact else self.forward)(pictures)
             self._on_batch(self._progress)
             yield features
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from mammo_ray.datasets import formats
-from mammo_ray.datasets.building import Place, build
+from mammo_ray.datasets.building import build
 from mammo_ray.datasets.store import StoredDataset
-from mammo_ray.storage import Location
+from mammo_ray.storage import Location, Place
 
 
 def ingest(format: str, source: Place, dataset: Place, **options: Any) -> StoredDataset:

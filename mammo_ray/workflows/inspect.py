@@ -1,17 +1,16 @@
 """What a dataset holds: counts, balance, the audit's notes and a contact sheet."""
 
-import os
 from collections import Counter
 
 from mammo_ray.datasets.problems import counted
 from mammo_ray.datasets.store import CARD, StoredDataset, open_dataset
 from mammo_ray.errors import UserError
-from mammo_ray.storage import Location
+from mammo_ray.storage import Location, Place
 
 _MOST_VALUES = 12
 
 
-def inspect(dataset: str | os.PathLike[str] | Location, sheet: str | os.PathLike[str] | None = None) -> str:
+def inspect(dataset: Place, sheet: Place | None = None) -> str:
     """The description as text. The contact sheet goes to `sheet`, by default into the dataset's folder."""
     from mammo_ray.datasets.contact_sheet import contact_sheet
 

@@ -1,7 +1,6 @@
 """Score new data with a saved model and, where it has labels, evaluate."""
 
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +15,11 @@ from mammo_ray.inference.record import ModelRecord
 from mammo_ray.inference.scoring import SCORE_COLUMNS, Source, open_source, score_here, scores_table
 from mammo_ray.report.spreadsheet import csv_bytes
 from mammo_ray.settings import Evaluation
-from mammo_ray.storage import Location
+from mammo_ray.storage import Location, Place
 from mammo_ray.studies.predictions import COLUMNS
 
 # Below this many samples, starting workers and loading the model in each takes longer than it saves.
 LARGE_JOB = 200
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

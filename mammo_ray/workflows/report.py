@@ -7,9 +7,7 @@ from dataclasses import replace
 from mammo_ray.errors import UserError
 from mammo_ray.report.contents import read_run
 from mammo_ray.report.page import PAGE, render_report
-from mammo_ray.storage import Location
-
-Place = str | os.PathLike[str] | Location
+from mammo_ray.storage import Location, Place
 
 
 def report(runs: Place | Sequence[Place], out: Place | None = None, share: bool = False) -> Location:

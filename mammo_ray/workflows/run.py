@@ -11,15 +11,13 @@ from mammo_ray.errors import IncompleteRunError
 from mammo_ray.evaluation.results import check_evaluation
 from mammo_ray.inference.starting import StartingModel
 from mammo_ray.settings import Study
-from mammo_ray.storage import Location
+from mammo_ray.storage import Location, Place
 from mammo_ray.studies.agenda import Agenda, sharing_key
 from mammo_ray.studies.cohort import Cohort
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.loading import load_study
 from mammo_ray.studies.plan import Plan, plan_study, pretrained_origin
 from mammo_ray.studies.run_folder import Launch, require_run_folder
-
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,8 @@ def check(
     settings = load_study(str(study), changes)
     # Absolute, so that the saved study.yaml runs from any folder.
     places = {
-        name: [given] if isinstance(given, str | os.PathLike) else given for name, given in data.items()
+        name: [given] if isinstance(given, str | os.PathLike | Location) else given
+        for name, given in data.items()
     }
     absolute = {
         name: tuple(Location.of(each).uri for each in given)
@@ -129,7 +128,7 @@ def stage_weights(checked: Checked, agenda: Agenda) -> None:
 
 
 def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, str]]:
-    from mammo_ray.engine.placement import place, wants_gpu
+    from mammo_ray.engine.placement import place, wants_gpu, without_idle_cores
     from mammo_ray.engine.scheduler import train_all
     from mammo_ray.engine.session import dashboard_notice, ray_session
     from mammo_ray.studies.inputs import source_of
@@ -142,7 +141,7 @@ def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, 
     with ray_session(shared, launch.folder / "ray.log", resources.dashboard) as capacity:
         if resources.workers > 1:
             agenda = checked.agenda(gpu=wants_gpu(resources, capacity))
-        placement = place(resources, capacity, _width(agenda.plan))
+        placement = without_idle_cores(place(resources, capacity, _width(agenda.plan)), agenda.plan, capacity)
         pending = {key: fit for key, fit in agenda.plan.fits.items() if not agenda.done(fit)}
         done = len(agenda.plan.fits) - len(pending)
         print(f"{len(pending)} fits to train, {done} finished; {placement}.", file=sys.stderr)

@@ -5,9 +5,12 @@ import itertools
 import pytest
 
 from mammo_ray.engine.capacity import Capacity, Machine
-from mammo_ray.engine.placement import place
+from mammo_ray.engine.placement import place, without_idle_cores
 from mammo_ray.errors import UserError
 from mammo_ray.settings import Resources
+from mammo_ray.storage import Location
+from mammo_ray.studies.agenda import Trial
+from mammo_ray.workflows.run import check
 
 
 def cluster(*workers, autoscaling=True):
@@ -48,3 +51,23 @@ def test_no_size_of_cluster_deadlocks():
 def test_a_lone_head_without_cpus_is_refused():
     with pytest.raises(UserError, match="no CPU"):
         place(Resources(), cluster(autoscaling=False), width=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "wide"),
+    [
+        ({}, ["mstl-cells-shared"]),
+        ({"arms": "control"}, ["control-mammograms-fold4"]),
+        ({"arms": "control", "max_folds": 4}, []),
+        ({"resources.threads": 1}, []),
+    ],
+)
+def test_a_trial_that_would_run_alone_takes_both_cores(phantom_data, tmp_path, changes, wide):
+    plan = check("mstl", phantom_data, Location.of(tmp_path), changes).agenda(gpu=False).plan
+    laptop = Capacity((Machine(2, 0),), autoscaling=False, embedded=True, object_store_bytes=2**30)
+    placement = without_idle_cores(place(plan.study.resources, laptop, len(plan.members)), plan, laptop)
+    asked = {fit.label: placement.of(Trial((fit,))) for fit in plan.fits.values()}
+    assert [
+        label for label, each in asked.items() if (each.threads, each.per_worker) != (1, {"CPU": 1})
+    ] == wide
+    assert all((asked[label].threads, asked[label].per_worker) == (2, {"CPU": 2}) for label in wide)

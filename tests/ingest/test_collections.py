@@ -236,17 +236,21 @@ def test_inbreast(tmp_path, table):
     assert masses.card.counts.images == 2
 
 
-@pytest.mark.parametrize(
-    "preface", ["", "REFNUM BG CLASS SEVERITY X Y RADIUS\n", "Notes:\nmdb001 has a label.\n\n"]
-)
-def test_mias(tmp_path, preface):
-    download = tmp_path / "download"
+def write_mias(download, preface=""):
     for film, x in ((1, 300), (2, 20), (5, 300), (6, 300)):
         write_image(download / f"all-mias/mdb{film:03d}.pgm", mammogram(film, (1024, 1024), x, 400, 18))
     (download / "Info.txt").write_text(
         f"{preface}mdb001 G CIRC B 300 624 18\nmdb001 G SPIC M 300 624 30 \nmdb002 G MISC M 20 624 40\n"
         "mdb003 D NORM \nmdb004 D CALC M 1 2 3\nmdb005 F CIRC B\nmdb006 F MISC M *NOTE 3*\n"
     )
+    return download
+
+
+@pytest.mark.parametrize(
+    "preface", ["", "REFNUM BG CLASS SEVERITY X Y RADIUS\n", "Notes:\nmdb001 has a label.\n\n"]
+)
+def test_mias(tmp_path, preface):
+    download = write_mias(tmp_path / "download", preface)
     dataset = (
         ingest_both_ways("mias", download) if not preface else build_here("mias", download, tmp_path / "out")
     )

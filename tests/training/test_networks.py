@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from scipy.signal import correlate2d
 from scipy.special import expit
@@ -94,3 +95,24 @@ def test_batch_norm_statistics_follow_the_switch(settings, changes):
     backbone = Backbone(Network(backbone="test_resnet", pretrained=False, **settings), Input(size=32)).train()
     backbone(torch.rand(4, 3, 32, 32))
     assert bool(backbone.model.bn1.running_mean.any()) == changes
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("vit_small_patch16_dinov3", "vit_base_patch16_siglip_224", "vit_wee_patch16_reg1_gap_256"),
+        *(
+            "deit_tiny_distilled_patch16_224",
+            "swin_tiny_patch4_window7_224",
+            "densenet121",
+            "mobilenetv3_large_100",
+        ),
+    ],
+)
+def test_backbones_of_other_families_give_a_map_and_keep_the_layers_that_their_weights_fill(name):
+    with torch.device("meta"):
+        backbone = Backbone(Network(backbone=name, pretrained=False, attention="both"), Input(size=224))
+        assert (
+            backbone.model.state_dict().keys() == timm.create_model(name, num_classes=0).state_dict().keys()
+        )
+        assert backbone.output_shape()[1:] in {(7, 7), (14, 14)}

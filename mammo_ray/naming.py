@@ -9,7 +9,7 @@ import numpy as np
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:20]
 
 
 def stable_numbers(texts: Iterable[str], salt: object = "") -> np.ndarray:
