@@ -20,7 +20,6 @@ lint: .venv/installed-dev
 
 # make bench BENCH="--manifest manifest.csv --cells cell-lines", or BENCH=--quick
 bench: .venv/installed-bench
-	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks $(BENCH)
 
 install: .venv/installed

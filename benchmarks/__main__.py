@@ -1,6 +1,8 @@
 """Times mammo-ray beside its peers, and prints a Markdown table. Without data it generates phantoms."""
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -40,3 +42,5 @@ with tempfile.TemporaryDirectory() as scratch:
     print("| Work | Side | Seconds | Times ours | |\n|---|---|---|---|---|")
     for name in options.rows or [name for name in ROWS if not (options.quick and name in SLOW)]:
         ROWS[name](bench)
+if not (options.rows or options.quick):
+    subprocess.run([sys.executable, "-m", "benchmarks.training"], check=True)

@@ -29,7 +29,7 @@ class Bench:
 
     @cached_property
     def manifest(self) -> str:
-        patients = 80 if self.quick else 650
+        patients = 40 if self.quick else 650
         return (
             self.given_manifest or write_phantom_mammograms(Location.of(self.folder / "files"), patients).uri
         )

@@ -281,7 +281,7 @@ class Resources(Settings):
     max_concurrent_fits: int | None = Field(None, ge=1)
     """The cost control. By default, what the machines hold, and at most 4 on an autoscaling cluster."""
     compile: bool = False
-    """Compile the backbone, with CUDA graphs on a GPU. It costs a minute or more for each fit."""
+    """Compile the backbone. Each fit first waits for the compiler, and the gain is unmeasured."""
     dashboard: bool = False
     """Start Ray's dashboard for a run on this machine, on loopback and behind a token."""
     checkpoint_seconds: float = Field(60, ge=0)

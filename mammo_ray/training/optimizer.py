@@ -36,7 +36,11 @@ def build_optimizer(backbone: Backbone, head: Head, settings: Training) -> torch
         case "adamw":
             return torch.optim.AdamW(groups, rate, fused=True)
         case "sgd":
-            return torch.optim.SGD(groups, rate, momentum=settings.momentum, fused=True)
+            optimizer = torch.optim.SGD(groups, rate, momentum=settings.momentum, fused=True)
+            # Torch leaves these uninitialised when float16's loss scaling skips the first step.
+            for value in (value for group in groups for value in group["params"] if settings.momentum):
+                optimizer.state[value]["momentum_buffer"] = torch.zeros_like(value)
+            return optimizer
 
 
 def learning_rate(settings: Training, step: int, steps_per_epoch: int) -> float:

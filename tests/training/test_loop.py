@@ -1,4 +1,5 @@
 import socket
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -139,3 +140,18 @@ def test_two_workers_make_the_same_update_as_one(tmp_path, monkeypatch):
         torch.testing.assert_close(weights, alone, atol=1e-6, rtol=0)
         torch.testing.assert_close(logits, alone_logits, atol=1e-4, rtol=0)
     assert (first[0][0] - first[1][0]).abs().max() > 1e-4
+
+
+def test_sgd_survives_a_first_step_that_loss_scaling_skips():
+    stage = stage_with({"training.optimizer": "sgd"})
+    learner = Loop(stage, 0, None, CPU, Team()).learner(stage, 2)
+    optimizer, scaler = build_optimizer(learner.backbone, learner.head, stage.training), torch.amp.GradScaler("cpu")
+    weight = learner.head.dense[0].weight
+    expected = weight.detach() - stage.training.learning_rate
+    for gradient in (torch.inf, 1):
+        scaler.scale(gradient * weight.sum()).backward()
+        with mock.patch("torch.empty_like", lambda like: torch.full_like(like, torch.nan)):
+            scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+    torch.testing.assert_close(weight.detach(), expected)
