@@ -145,7 +145,10 @@ def test_two_workers_make_the_same_update_as_one(tmp_path, monkeypatch):
 def test_sgd_survives_a_first_step_that_loss_scaling_skips():
     stage = stage_with({"training.optimizer": "sgd"})
     learner = Loop(stage, 0, None, CPU, Team()).learner(stage, 2)
-    optimizer, scaler = build_optimizer(learner.backbone, learner.head, stage.training), torch.amp.GradScaler("cpu")
+    optimizer, scaler = (
+        build_optimizer(learner.backbone, learner.head, stage.training),
+        torch.amp.GradScaler("cpu"),
+    )
     weight = learner.head.dense[0].weight
     expected = weight.detach() - stage.training.learning_rate
     for gradient in (torch.inf, 1):
