@@ -54,7 +54,7 @@ class Compute:
 
     def place(self, module: nn.Module) -> None:
         module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        # cuDNN's search for kernels stays off: on an H100 it cost each fit 40 s and sped up no step.
+        # cuDNN's search for kernels stays off: on an H100 only a fit of over 200 epochs repays it.
         if self.device.type == "cpu":
             use_fast_kernels(module)
 
