@@ -25,7 +25,7 @@ class Backbone(nn.Module):
         )
         if getattr(self.model, "global_pool", None) == "token":
             # Averaging the patches, not reading the class token, gives Grad-CAM a map to work on.
-            self.model.global_pool = "avg"
+            self.model.global_pool = "avg"  # type: ignore[assignment]
         config: Any = self.model.pretrained_cfg
         for name in ("mean", "std"):
             values = torch.tensor(config[name], device="cpu").view(1, 3, 1, 1)

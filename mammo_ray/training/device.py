@@ -66,7 +66,8 @@ class Compute:
 
 def _compiled_for_first_batch(backbone: nn.Module) -> Callable[[Tensor], Tensor]:
     """Validation and an epoch's last, shorter batch would each cost a compilation that they cannot repay."""
-    compiled, first = torch.compile(backbone, dynamic=False), {}
+    compiled = torch.compile(backbone, dynamic=False)
+    first: dict[str, tuple[int, bool]] = {}
 
     def forward(pictures: Tensor) -> Tensor:
         kind = len(pictures), backbone.training
