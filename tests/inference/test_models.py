@@ -141,7 +141,8 @@ def test_saliency_falls_on_a_planted_lesion_and_depends_on_the_weights(run_here,
     maps = [saliency(model, picture)["Grad-CAM: malignancy"] for picture in pictures]
     for spot, found in zip(spots, maps, strict=True):
         row, column = np.array(np.unravel_index(found.argmax(), found.shape)) * 128 / SIDE
-        assert np.hypot(column - spot[0], row - spot[1]) < 28
+        # The map has cells of 32 pixels, and each spot lies where four of them meet.
+        assert max(abs(column - spot[0]), abs(row - spot[1])) < 32
 
     torch.manual_seed(0)
     for value in model.network.parameters():
