@@ -43,7 +43,7 @@ def test_patient_signatures_fool_a_split_by_image_but_not_ours(run_here, texture
 
 
 def test_copies_leak_even_shuffled_labels(run_here, textured, tiny, tmp_path):
-    changes = tiny | {"epochs": 10, "max_folds": 1, "arms": ["by-copy-shuffled", "by-patient-shuffled"]}
+    changes = tiny | {"epochs": 20, "max_folds": 1, "arms": ["by-copy-shuffled", "by-patient-shuffled"]}
     data = {"mammograms": textured(patients=40)}
     run = run_here(
         "leakage",
