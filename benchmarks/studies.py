@@ -20,6 +20,7 @@ TINY_FIT = {
     "arms": ["control"],
     "max_folds": 1,
     "epochs": 10,
+    "training.passes": 1,
     "network.backbone": "test_resnet",
     "network.pretrained": False,
     "input.size": 32,
@@ -52,7 +53,9 @@ def rays_cost(bench: Bench) -> None:
 
 
 def _length(bench: Bench, study: str) -> dict[str, int]:
-    return {"max_folds": 1, "epochs": 1} if bench.quick else {"max_folds": 2, "epochs": EPOCHS[study]}
+    folds, epochs = (1, 1) if bench.quick else (2, EPOCHS[study])
+    # The peers' epoch is one pass.
+    return {"max_folds": folds, "epochs": epochs, "training.passes": 1}
 
 
 def _beside_peers(bench: Bench, study: str) -> None:
@@ -96,10 +99,10 @@ def _peers_work(bench: Bench, study: str, changes: dict) -> Path:
         return str(folder / f"{digest(picture)}.png")
 
     for source in {source_of(fit, checked.cohort) for fit in fits}:
-        size = source.settings.prepared_size
+        shape = source.settings.prepared_shape
         tables = (table for shard in source.shards for table in prepare_shard(*shard, source.settings))
         for row in (row for table in tables for row in table.to_pylist()):
-            pixels = np.frombuffer(row["pixels"], np.uint16).reshape(size, size)
+            pixels = np.frombuffer(row["pixels"], np.uint16).reshape(shape)
             cv2.imwrite(file_of(row["picture"]), (pixels >> 8).astype(np.uint8))
     described = [
         {

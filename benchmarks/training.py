@@ -110,7 +110,7 @@ def main() -> None:
         print(json.dumps({"epoch_seconds": our_epoch_seconds(options.work, compute)}))
         return
 
-    study = load_study("mstl", {"network.pretrained": False, "epochs": options.epochs})
+    study = load_study("mstl", {"network.pretrained": False, "epochs": options.epochs, "training.passes": 1})
     stage = study.arms["control"].stages[-1]
     print(f"{compute.device_name}, torch {torch.__version__}, {compute.dtype}")
     for each in () if options.no_check else dict.fromkeys([Compute(DEVICE, torch.float32), compute]):

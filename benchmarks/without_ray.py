@@ -35,7 +35,7 @@ def trials_run_here() -> Iterator[list[Trial]]:
         while ready := agenda.ready():
             trials.append(trial := ready[0])
             source = source_of(trial.fits[0], checked.cohort)
-            spool = Spool(prepared(source), set(trial.rows["picture"]), source.settings.prepared_size)
+            spool = Spool(prepared(source), set(trial.rows["picture"]), source.settings.prepared_shape)
             Execution(trial, checked.store, resources, spool, spool.places, device, Team()).run()
         return launch, agenda, {}
 

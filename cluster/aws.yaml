@@ -51,6 +51,10 @@ available_node_types:
     min_workers: 0
     max_workers: 4
     resources: {CPU: 0, GPU: 1}
+    docker:
+      # Ray adds only --runtime=nvidia, which by itself gives the container no card. In the image, this
+      # variable would show Kubernetes pods the cards that they were not given.
+      worker_run_options: [--env NVIDIA_VISIBLE_DEVICES=all]
     node_config:
       <<: &spot-worker
         <<: *every-node

@@ -1,6 +1,6 @@
 # One image for the head and all workers. From the repository's root:
 #   docker build --platform linux/amd64 -f infra/Dockerfile -t mammo-ray .
-# PyPI's torch brings its own CUDA libraries, so a node needs only NVIDIA's driver and container toolkit.
+# PyPI's torch brings its own CUDA libraries, so a node needs only NVIDIA's driver (580 or later) and container toolkit.
 FROM python:3.11-slim-bookworm
 
 # Ray's launcher copies files with rsync and starts workers over SSH; KubeRay's probes call wget.
@@ -26,7 +26,10 @@ RUN pip install --no-cache-dir --no-deps --editable . && chmod a+rx jobs/*.py
 # 1000 is also the launcher's SSH user, who owns the mounted token.
 RUN useradd --create-home --uid 1000 ray && install -d -o ray -g ray /home/ray/.ray
 USER 1000
+# GKE mounts the driver under /usr/local/nvidia and leaves it to the image to look there.
 ENV HOME=/home/ray \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \

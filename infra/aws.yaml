@@ -5,7 +5,7 @@ Description: >-
 
 Parameters:
   MachineImage:
-    Description: An Ubuntu image with Docker, NVIDIA's driver and container toolkit, and the AWS CLI.
+    Description: An Ubuntu image with Docker, NVIDIA's driver 580 or later and container toolkit, and the AWS CLI.
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
     Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
 

@@ -1,11 +1,14 @@
 """The typed settings tree. Each field's docstring is its entry in the settings reference."""
 
+import math
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=60)]
 Unit = Literal["image", "roi", "cell"]
+Side = Annotated[int, Field(ge=16, le=2560)]
 Scheme = Literal["patient", "image", "copy"]
 
 
@@ -18,8 +21,9 @@ class Input(Settings):
 
     unit: Unit = "roi"
     """What one sample is: a lesion (`roi`), a whole breast (`image`) or a `cell` patch."""
-    size: int = Field(224, ge=16, le=1024)
-    """Side of the square input, in pixels."""
+    size: Side | tuple[Side, Side] = 224
+    """The side of a square input in pixels, to which the picture is stretched. For whole breasts, `[height,
+    width]` instead keeps the breast's proportions, turns its chest wall to the left and pads it with black."""
     context: float = Field(1.6, gt=0, le=3)
     """Side of a lesion's window, as a multiple of the lesion's longer side."""
     window_mm: float | None = Field(None, gt=0, le=64)
@@ -37,12 +41,20 @@ class Input(Settings):
     """Scale by the backbone's own statistics, or give each sample mean 0 and deviation 1."""
 
     @property
-    def prepared_size(self) -> int:
-        # Whole pixels on each side, so that the unaugmented view is an exact centre crop.
-        return self.size + 2 * round(self.size * (self.surround - 1) / 2)
+    def shape(self) -> tuple[int, int]:
+        """Height and width of what the network sees."""
+        return self.size if isinstance(self.size, tuple) else (self.size, self.size)
+
+    @property
+    def prepared_shape(self) -> tuple[int, int]:
+        """With the surround, in whole pixels on each side, so that the window is an exact centre crop."""
+        height, width = (side + 2 * round(side * (self.surround - 1) / 2) for side in self.shape)
+        return height, width
 
     @model_validator(mode="after")
     def _windows_are_for_lesions(self) -> Self:
+        if self.unit != "image" and isinstance(self.size, tuple):
+            raise ValueError(f"a size of [height, width] needs unit: image, not {self.unit}. Give one number")
         if self.unit != "roi" and (self.window_mm or self.window_pixels or self.surround != 1):
             raise ValueError(f"window_mm, window_pixels and surround need unit: roi, not {self.unit}")
         if (self.window_mm * self.surround > 64) if self.window_mm else (self.context * self.surround > 4):
@@ -80,6 +92,9 @@ class Network(Settings):
     """Start an arm's first stage from the tag's weights. False starts it from random ones."""
     frozen: bool = False
     """Train only the attention and the head."""
+    frozen_layers: int = Field(0, ge=0)
+    """Keep the weights of the backbone's first layers, the stem being one and each block another. They work
+    on the largest maps, so this saves much time."""
     train_batch_norm: bool | None = None
     """Update batch-norm statistics. By default they follow `frozen`."""
     drop_path: float = Field(0, ge=0, lt=1)
@@ -88,12 +103,14 @@ class Network(Settings):
     """CBAM, or one half of it."""
     attention_reduction: int = Field(16, ge=1)
     """Narrowing of the channel attention's hidden layer."""
-    pooling: Literal["average", "flatten", "pyramid"] = "average"
+    pooling: Literal["average", "max", "flatten", "pyramid"] = "average"
     """How the last map becomes a vector. `pyramid` is spatial pyramid pooling over 1, 2 and 4 cells."""
     dropout: float = Field(0, ge=0, lt=1)
     """Dropout after pooling."""
     dense: tuple[Annotated[int, Field(ge=1)], ...] = ()
-    """Widths of the hidden ReLU layers."""
+    """Widths of the hidden layers."""
+    activation: Literal["relu", "leaky_relu"] = "relu"
+    """Of the hidden layers. A leaky ReLU keeps a tenth of a negative input, so its units cannot die."""
     output: Literal["softmax", "sigmoid"] = "softmax"
     """One output for each class, or a single one for malignancy."""
     zero_output: bool = False
@@ -119,13 +136,20 @@ class Network(Settings):
         return self
 
 
+class EpochSize(Settings):
+    """An epoch of one length, whatever the dataset's size."""
+
+    samples: int = Field(ge=1)
+    """Samples in each epoch, rounded up to whole steps. The passes over the data run on from epoch to epoch."""
+
+
 class Training(Settings):
     """The optimiser, its schedule, and which epoch's weights are kept."""
 
     epochs: int = Field(10, ge=0)
     """Most epochs. With 0 and `start_from`, a saved model is only recalibrated."""
-    passes: int = Field(1, ge=1)
-    """Freshly augmented passes over the data in each epoch."""
+    passes: Annotated[int, Field(ge=1)] | EpochSize = 1
+    """Freshly augmented passes over the data in each epoch, or `{samples: N}` for as many as give N samples."""
     batch_size: int = Field(32, ge=2)
     """Samples in a step, summed over all workers."""
     optimizer: Literal["adagrad", "adam", "adamw", "sgd"] = "adamw"
@@ -155,6 +179,11 @@ class Training(Settings):
     precision: Literal["auto", "float32"] = "auto"
     """`auto` trains in 16 bits where the device gains from it."""
 
+    def steps_per_epoch(self, steps_per_pass: int) -> int:
+        if isinstance(self.passes, EpochSize):
+            return math.ceil(self.passes.samples / self.batch_size)
+        return self.passes * steps_per_pass
+
 
 class Stage(Settings):
     """A dataset, a preparation, a network and a recipe. It starts from the backbone of the stage before."""
@@ -169,6 +198,12 @@ class Stage(Settings):
     training: Training = Training()
     test_views: Literal[1, 2, 4, 8] = 1
     """Flips and quarter turns averaged when scoring."""
+
+    @model_validator(mode="after")
+    def _only_squares_turn(self) -> Self:
+        if self.test_views == 8 and len(set(self.input.shape)) > 1:
+            raise ValueError("test_views: 8 has quarter turns, which need a square input. Use 4")
+        return self
 
 
 class Range(Settings):
@@ -303,6 +338,23 @@ class Resources(Settings):
         return self
 
 
+class Tracking(Settings):
+    """Experiment trackers. They get each trial's settings and figures, never ids or pixels."""
+
+    mlflow: str | None = None
+    """An MLflow tracking URI, such as `http://localhost:5000`. The experiment takes the study's name."""
+    wandb: str | None = None
+    """A Weights & Biases project. The key comes from `wandb login` or `WANDB_API_KEY`."""
+
+    @model_validator(mode="after")
+    def _holds_no_password(self) -> Self:
+        if self.mlflow and urlsplit(self.mlflow).password:
+            raise ValueError(
+                "the mlflow URI would put its password in the run folder. Give it as MLFLOW_TRACKING_PASSWORD"
+            )
+        return self
+
+
 class Study(Settings):
     """Data, a split protocol and the arms to compare."""
 
@@ -324,6 +376,7 @@ class Study(Settings):
     """A saved model whose weights replace the pretrained ones in each arm's first stage."""
     evaluation: Evaluation = Evaluation()
     resources: Resources = Resources()
+    tracking: Tracking = Tracking()
 
     @model_validator(mode="after")
     def _arms_agree(self) -> Self:

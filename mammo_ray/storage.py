@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pyarrow.fs
 
 _S3 = "s3://"
+PROBE = ".mammo-ray-probe-"
 # Waits are random and double each time: about four minutes in all, and almost never under one.
 _PATIENT_ATTEMPTS = 10
 
@@ -31,7 +32,11 @@ def _s3(attempts: int) -> Any:
     # Other machines write here too, which rules out cached listings.
     # botocore's other retry modes wait for seconds only, and ration retries across a process's requests.
     retries = {"total_max_attempts": attempts, "mode": "legacy"}
-    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs={"retries": retries})
+    # Several stores, Google's among them, refuse the checksum headers that botocore adds by default.
+    checksums = dict.fromkeys(
+        ("request_checksum_calculation", "response_checksum_validation"), "when_required"
+    )
+    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs={"retries": retries} | checksums)
 
 
 class Record(BaseModel):
@@ -108,6 +113,26 @@ class Location:
                 f"Cannot reach {self}: {error}. Check the bucket's name, your AWS credentials "
                 "and, for a store other than AWS, AWS_ENDPOINT_URL."
             ) from error
+
+    def require_writable(self, exclusively: bool = True) -> None:
+        """Prove that this folder takes files and, if `exclusively`, that `create` refuses a second writer."""
+        self.require_reachable()
+        probe = self / f"{PROBE}{uuid.uuid4().hex}"
+        try:
+            (probe.create if exclusively else probe.write_bytes)(b"first")
+            overwritten = exclusively and probe.create(b"second")
+            probe.remove()
+        except OSError as error:
+            links = " and that has hard links" if exclusively and self.is_local else ""
+            raise UserError(
+                f"Cannot write to {self} ({error.strerror or error}). Give a place where you may write and "
+                f"delete{links}."
+            ) from error
+        if overwritten:
+            raise UserError(
+                f"The store of {self} does not enforce conditional writes (If-None-Match), so two workers could "
+                "overwrite each other's results. Use one that does, such as AWS S3 or SeaweedFS."
+            )
 
     def exists(self) -> bool:
         return self.fs.exists(self.path)

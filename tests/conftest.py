@@ -11,12 +11,15 @@ from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammo
 from mammo_ray.storage import Location
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 TINY = {
     "network.backbone": "test_resnet",
     "network.pretrained": False,
     "input.size": 32,
+    "network.frozen_layers": 0,
+    "training.passes": 1,
     "training.learning_rate": 0.003,
     "evaluation.resamples": 100,
 }
@@ -26,6 +29,13 @@ TINY = {
 def tiny():
     """Changes that make any preset train in a moment."""
     return TINY
+
+
+@pytest.fixture(scope="session")
+def stand_in():
+    """The environment in which Ray's workers play an act of stand_ins/sitecustomize.py."""
+    folder = str(Path(__file__).parent / "stand_ins")
+    return lambda act, log: {"PYTHONPATH": folder, "STAND_IN": act, "STAND_IN_LOG": str(log)}
 
 
 @pytest.fixture(scope="session")

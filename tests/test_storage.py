@@ -27,7 +27,13 @@ class FlakyS3:
             threading.Lock(),
         )
 
+    ignored_header = ""
+    """The store acts as if it were not sent."""
+    checksums = 0
+
     def __call__(self, request, respond):
+        request.pop(self.ignored_header, None)
+        self.checksums += any("CHECKSUM" in header for header in request)
         # moto checks a write's condition and writes in two steps, where S3 takes one.
         with self._one_at_a_time:
             fault = self.faults.pop() if self.faults else None
@@ -146,3 +152,26 @@ def test_removing_takes_a_name_literally(folder):
     for name in ("run[1]", "run1/b", "run*"):
         (folder / name).remove()
     assert folder.files() == [folder / "run1/a"]
+
+
+def test_a_writable_folder_passes_its_check_and_keeps_nothing(folder):
+    folder.require_writable()
+    assert folder.children() == []
+
+
+def test_a_store_that_ignores_conditional_writes_is_found_out(s3):
+    s3.ignored_header = "HTTP_IF_NONE_MATCH"
+    with pytest.raises(UserError, match="does not enforce conditional writes"):
+        s3.folder.require_writable()
+    s3.folder.require_writable(exclusively=False)
+
+
+def test_no_checksum_header_is_sent_that_other_stores_refuse(s3):
+    (s3.folder / "file").write_bytes(b"content")
+    assert ((s3.folder / "file").read_bytes(), s3.checksums) == (b"content", 0)
+
+
+def test_a_folder_that_cannot_be_written_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match=r"Cannot write to .*file/below"):
+        Location.of(tmp_path / "file/below").require_writable()

@@ -9,7 +9,14 @@ from mammo_ray.cli import main
 
 def job(command: str) -> None:
     """Run `command` with the script's arguments."""
-    main([command, *sys.argv[1:]])
+    arguments = sys.argv[1:]
+    if command == "predict" and not _names(arguments) & {"--out", "--help"}:
+        remedy = "Add one, such as --out s3://my-bucket/scores/new.csv."
+        print(
+            f"mammo-ray: A job needs --out, because its own folder does not last. {remedy}", file=sys.stderr
+        )
+        sys.exit(2)
+    main([command, *arguments])
 
 
 def preset_job(preset: str) -> None:

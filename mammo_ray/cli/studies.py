@@ -14,7 +14,7 @@ def run(
     study: Annotated[
         str,
         typer.Argument(
-            help="A study file, or a preset: recommended, mstl, mstl-robustness, mstl-vs-conventional, "
+            help="A study file, or a preset: recommended, mstl-quick, mstl, mstl-robustness, mstl-vs-conventional, "
             "mstl-vs-patch, cbam, leakage and others."
         ),
     ],
@@ -56,6 +56,10 @@ def demo(out: Annotated[str, typer.Option(metavar="DIR", help="Where to write.")
         flush=True,
     )
     _print_outcome(run_demo(Location.of(out)))
+    print(
+        "Next, ingest your own data and run this study on it:\n"
+        "  mammo-ray run mstl-quick --data mammograms=DATASET --data cells=DATASET --out runs/first"
+    )
 
 
 def _print_outcome(done: "Run") -> None:
@@ -70,5 +74,6 @@ def _print_plan(planned: "Run") -> None:
     for fit in planned.fits:
         state = "finished" if fit.finished else "to train"
         after = f"  after {fit.after}" if fit.after else ""
-        print(f"{fit.label:{width}}  {fit.name[:8]}  {state}  {fit.epochs} epochs of {fit.samples}{after}")
+        length = f"{fit.epochs} epochs of {fit.samples:,} samples, {fit.steps:,} steps"
+        print(f"{fit.label:{width}}  {fit.name[:8]}  {state}  {length}{after}")
     print(f"{len(planned.fits)} fits, {sum(not fit.finished for fit in planned.fits)} to train.")

@@ -198,12 +198,8 @@ class _Ingest:
         return measured
 
     def _claim_folder(self) -> None:
-        try:
-            (self.dataset / f"{UNFINISHED}/README").write_bytes(b"Run the same ingest command to continue.\n")
-        except OSError as error:
-            raise UserError(
-                f"Cannot write to {self.dataset} ({error}). Give a folder that you may write to."
-            ) from error
+        (self.dataset / UNFINISHED).require_writable()
+        (self.dataset / f"{UNFINISHED}/README").write_bytes(b"Run the same ingest command to continue.\n")
 
     def _close(
         self,

@@ -9,7 +9,7 @@ from ray._common.utils import get_system_memory
 
 from mammo_ray.engine.autoscaler import autoscaler_config, possible_workers
 from mammo_ray.errors import UserError
-from mammo_ray.storage import Location
+from mammo_ray.storage import PROBE, Location
 
 _NODE_LABEL = "ray.io/node-id"
 _PROBE_SECONDS = 120
@@ -69,7 +69,7 @@ def require_shared(places: Sequence[Location], capacity: Capacity) -> None:
     for place in local:
         while not place.is_dir():
             place = place.parent
-        marker = place / f".mammo-ray-probe-{uuid.uuid4().hex}"
+        marker = place / f"{PROBE}{uuid.uuid4().hex}"
         # A folder that cannot be written to is compared by its listing alone.
         try:
             marker.write_bytes(b"")

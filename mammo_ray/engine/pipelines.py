@@ -1,9 +1,11 @@
 """Ray Data pipelines from stored shards to prepared inputs."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import ray.data
 from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError
@@ -22,13 +24,25 @@ def prepared_datasets(pictures: Mapping[Source, int], capacity: Capacity) -> dic
     datasets = {}
     for source, count in pictures.items():
         datasets[source] = _pipeline(source, capacity)
-        needed = 2 * count * source.settings.prepared_size**2
+        needed = 2 * count * math.prod(source.settings.prepared_shape)
         if needed <= room:
             room -= needed
             # Data that cannot be read must fail only the fits that need it. They stream it, and say why.
             with suppress(RayError, ExecutionTimeoutError):
                 datasets[source] = _pipeline(source, capacity, label_selector=on_this_node()).materialize()
     return datasets
+
+
+def only_pictures(dataset: ray.data.Dataset, pictures: Iterable[str]) -> ray.data.Dataset:
+    """Filtered on this node, so that the others never reach a worker."""
+    wanted = pa.array(list(pictures))
+
+    def kept(batch: pa.Table) -> pa.Table:
+        return batch.filter(pc.is_in(batch["picture"], wanted))
+
+    return dataset.map_batches(
+        kept, batch_size=None, batch_format="pyarrow", num_cpus=0, label_selector=on_this_node()
+    )
 
 
 def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.data.Dataset:

@@ -35,6 +35,11 @@ class Placement:
         per_worker = {name: places * amount for name, amount in self.per_worker.items()}
         return replace(self, threads=places * self.threads, per_worker=per_worker)
 
+    @property
+    def request(self) -> str:
+        """What each worker asks Ray for, in words."""
+        return ", ".join(f"{amount:g} {name}" for name, amount in self.per_worker.items() if amount)
+
     def __str__(self) -> str:
         each = f"{self.per_worker['GPU']:g} GPU" if self.gpu else f"{self.threads} CPU thread(s)"
         return f"{self.concurrent} at a time, {each} for each worker"

@@ -15,7 +15,7 @@ class FileRendezvous(BackendConfig):
     It also spares each trial's controller the import of torch.
     """
 
-    backend: str | None = None
+    backend: str
 
     @property
     def backend_cls(self) -> type:

@@ -36,6 +36,8 @@ _EVERYWHERE = {
     "TUNE_MAX_PENDING_TRIALS_PG": "64",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Weights & Biases would otherwise also report to its makers' error service.
+    "WANDB_ERROR_REPORTING": "false",
 }
 # Binds every Ray service to loopback.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -73,8 +75,10 @@ def ray_session(
     """Ray, for the length of the block. Every node must see `shared`; Ray's own lines go to `log`."""
     with ExitStack() as stack:
         if not ray.is_initialized():
-            stack.enter_context(_logging_to(log))
+            handler = stack.enter_context(_logging_to(log))
             stack.enter_context(_joined() if ON_CLUSTER else _started(dashboard))
+            # `ray.init` takes every handler off this logger.
+            logging.getLogger("ray").addHandler(handler)
         capacity = measure_capacity(embedded=_embedded)
         require_shared(shared, capacity)
         yield capacity
@@ -161,7 +165,7 @@ def _terminate_as_interrupt() -> Iterator[None]:
 
 
 @contextmanager
-def _logging_to(log: Location | None) -> Iterator[None]:
+def _logging_to(log: Location | None) -> Iterator[logging.Handler]:
     import ray.data  # Each library installs its own terminal handler on import.
 
     names = [name for name in logging.root.manager.loggerDict if name.split(".")[0] == "ray"]
@@ -174,7 +178,7 @@ def _logging_to(log: Location | None) -> Iterator[None]:
             restore.enter_context(mock.patch.multiple(logger, handlers=[handler], propagate=False))
         ray.data.DataContext.get_current().print_on_execution_start = False
         try:
-            yield
+            yield handler
         finally:
             if log:
                 with suppress(OSError):

@@ -10,6 +10,7 @@ from typing import Any
 import ray.data
 import ray.train
 import ray.tune
+from ray.train import UserCallback
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
@@ -17,16 +18,20 @@ from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
+from mammo_ray.engine.board import Task
+from mammo_ray.engine.dashboards import trial_metrics
 from mammo_ray.engine.failures import cause_of
+from mammo_ray.engine.pipelines import only_pictures
 from mammo_ray.engine.placement import Placement
 from mammo_ray.engine.rendezvous import FileRendezvous
-from mammo_ray.engine.worker import DATASET, Assignment
+from mammo_ray.engine.worker import DATASET, OUT_OF_MEMORY, Assignment
 from mammo_ray.settings import Resources
 from mammo_ray.storage import Location
 from mammo_ray.studies.agenda import Trial
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.plan import Fit
 
+AT_CUT = "at_cut"
 # More than one CPU thread can train on in a second, with any but a toy network.
 _PIXELS_OF_A_SECOND = 3_000_000
 _RESTART_PAUSE_SECONDS = 3
@@ -70,39 +75,63 @@ class _PauseBeforeRestart(WorkerGroupCallback):
         self._started = True
 
 
-def as_config(trial: Trial) -> dict[str, Any]:
-    return {"label": trial.label, "fits": ",".join(fit.key for fit in trial.fits), "until": trial.until or 0}
+class _StopWhenOutOfMemory(UserCallback):
+    """The same batch would not fit on a second try either. An error in a callback ends a run without retries."""
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if OUT_OF_MEMORY in str(error):
+                raise MemoryError(str(error))
+
+
+class FitFailedError(Exception):
+    """Marks the trial as an error in Tune."""
 
 
 def run_trial(config: dict[str, Any], shared: Shared) -> None:
-    trial = Trial(tuple(shared.fits[key] for key in config["fits"].split(",")), config["until"] or None)
+    name = config["trial"]
+    task: Task = ray.get(shared.board.task.remote(name))
+    trial = Trial(tuple(shared.fits[key] for key in task.fits), task.until)
+    try:
+        _trainer(name, trial, task, shared).fit()
+    except ray.train.TrainingFailedError as error:
+        reason = _reason(error, shared.resources)
+        ray.get(shared.board.fail.remote(name, reason))
+        raise FitFailedError(reason) from error
+    if trial.until:
+        cuts = {fit: shared.store.cut(fit, trial.until) for fit in trial.fits}
+        epochs = {fit: cut.history[-1] for fit, cut in cuts.items() if cut}
+        # The scheduler pauses the trial on this result.
+        ray.tune.report(trial_metrics(epochs, task.shared) | {AT_CUT: True})
+
+
+def _trainer(name: str, trial: Trial, task: Task, shared: Shared) -> TorchTrainer:
     resources, placement = shared.resources, shared.placement.of(trial)
     os.environ[_POLL_VARIABLE] = _USERS_POLL or str(_poll_seconds(trial, placement))
-    meeting: Any = FileRendezvous() if shared.embedded or resources.workers == 1 else TorchConfig()
-    trainer = (_EmbeddedTrainer if shared.embedded else TorchTrainer)(
-        Assignment(trial, shared.store, resources, placement.threads, shared.board).work,
+    # Left to itself, torch offers only NCCL on a machine with a card, also to workers on its CPUs.
+    backend = "nccl" if placement.gpu else "gloo"
+    one_machine = shared.embedded or resources.workers == 1
+    meeting: Any = FileRendezvous(backend) if one_machine else TorchConfig(backend)
+    dataset = shared.datasets[trial.fits[0].key]
+    return (_EmbeddedTrainer if shared.embedded else TorchTrainer)(
+        Assignment(name, trial, task.shared, shared.store, resources, placement.threads, shared.board).work,
         torch_config=meeting,
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=placement.gpu, resources_per_worker=placement.per_worker
         ),
         run_config=RunConfig(  # type: ignore[arg-type]
             # Never reused: Train would resume by name, without noticing changed settings or a second launch.
-            name=f"{trial.label}-{uuid.uuid4().hex[:4]}",
+            name=f"{name}-{uuid.uuid4().hex[:4]}",
             storage_path=(shared.logs / "train").path,
             storage_filesystem=shared.logs.arrow_filesystem(),
-            # Train counts each minute without a machine as a controller failure. The scheduler limits that wait.
+            # Train counts each minute without a machine as a controller failure. The monitor limits that wait.
             failure_config=FailureConfig(max_failures=resources.retries, controller_failure_limit=-1),
-            callbacks=[TuneReportCallback(), _PauseBeforeRestart()],  # type: ignore[list-item]
+            callbacks=[TuneReportCallback(), _StopWhenOutOfMemory(), _PauseBeforeRestart()],  # type: ignore[list-item]
         ),
-        datasets={DATASET: shared.datasets[trial.fits[0].key]},
+        datasets={DATASET: only_pictures(dataset, trial.rows["picture"]) if trial.until else dataset},
         # Train's own split drops rows and depends on timing. Workers take their shares by seed and epoch.
         dataset_config=ray.train.DataConfig(datasets_to_split=[]),
     )
-    try:
-        trainer.fit()
-    except ray.train.TrainingFailedError as error:
-        # Train has used up the retries. Raising would have Tune spend its own, which are for a lost trial.
-        ray.tune.report({"failure": _reason(error, resources), "details": str(error)})
 
 
 def _poll_seconds(trial: Trial, placement: Placement) -> float:
@@ -112,6 +141,11 @@ def _poll_seconds(trial: Trial, placement: Placement) -> float:
 
 
 def _reason(error: Exception, resources: Resources) -> str:
+    if OUT_OF_MEMORY in str(error):
+        remedy = "Lower training.batch_size or input.size, raise resources.workers, or use a larger card"
+        if resources.fits_per_gpu > 1:
+            remedy = "Lower resources.fits_per_gpu"
+        return f"{OUT_OF_MEMORY}, so it was not retried. {remedy}."
     first = next(iter(getattr(error, "worker_failures", {}).values()), error)
     if isinstance(first, WorkerHealthCheckFailedError):
         return f"its worker was killed, lost its node, or made no step for {resources.wait_minutes:g} minutes"

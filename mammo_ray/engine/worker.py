@@ -12,6 +12,7 @@ import ray.train
 import ray.train.torch
 import torch
 
+from mammo_ray.engine.dashboards import trial_metrics
 from mammo_ray.settings import Resources
 from mammo_ray.studies.agenda import Trial
 from mammo_ray.studies.fit_store import FitStore
@@ -20,12 +21,16 @@ from mammo_ray.studies.plan import Fit
 from mammo_ray.training.history import Epoch
 
 DATASET = "pictures"
+OUT_OF_MEMORY = "the GPU ran out of memory"
 _POST_SECONDS = 1
 
 
 @dataclass
 class Assignment:
+    name: str
+    """Of the Tune trial."""
     trial: Trial
+    shared: bool
     store: FitStore
     resources: Resources
     threads: int
@@ -46,36 +51,38 @@ class Assignment:
         self._alive(0)
         try:
             wanted = set(self.trial.rows["picture"])
-            spool = Spool(self._tables(), wanted, self.trial.fits[0].stage.input.prepared_size)
-            hooks = self._alive, _report
+            spool = Spool(self._tables(wanted), wanted, self.trial.fits[0].stage.input.prepared_shape)
+            hooks = self._alive, self._report
             Execution(self.trial, self.store, self.resources, spool, spool.places, device, team, *hooks).run()
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(OUT_OF_MEMORY) from error
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def _tables(self) -> Iterator[pa.Table]:
+    def _tables(self, wanted: set[str]) -> Iterator[pa.Table]:
         for table in ray.train.get_dataset_shard(DATASET).iter_batches(
             batch_size=None, batch_format="pyarrow"
         ):
             self._alive(0)
+            if self.trial.until and not wanted.issuperset(table["picture"].to_pylist()):
+                raise RuntimeError("A search's trial was sent pictures of its test patients.")
             yield table
 
     def _alive(self, epochs: float) -> None:
         if time.monotonic() - self._posted >= _POST_SECONDS:
             self._posted = time.monotonic()
             # The name lists the trial among the job's tasks in Ray's dashboard.
-            self.board.post.options(name=self.trial.label).remote(self.trial.label, epochs)
+            self.board.post.options(name=self.name).remote(self.name, epochs)
             # A stalled worker logs where it stands and exits, and Train then starts it again.
             faulthandler.dump_traceback_later(
                 60 * self.resources.wait_minutes, exit=True, file=sys.__stderr__ or 2
             )
 
-
-def _report(epochs: dict[Fit, Epoch]) -> None:
-    metrics: dict[str, float] = {}
-    for fit, epoch in epochs.items():
-        figures = epoch.model_dump(exclude_none=True)
-        prefix = f"{fit.label}/" if len(epochs) > 1 else ""
-        metrics |= {prefix + name: value for name, value in figures.items()}
-        # Ray's dashboard shows a worker's log.
-        print(fit.label, *(f"{name}={value:.4g}" for name, value in figures.items()), flush=True)
-    ray.train.report(metrics)
+    def _report(self, epochs: dict[Fit, Epoch]) -> None:
+        for fit, epoch in epochs.items():
+            # Ray's dashboard shows a worker's log.
+            figures = (f"{name}={value:.4g}" for name, value in epoch.model_dump(exclude_none=True).items())
+            print(fit.label, *figures, flush=True)
+        # A cut's own epoch pauses the trial, so the trial reports it once this worker has saved it.
+        if all(epoch.epoch != self.trial.until for epoch in epochs.values()):
+            ray.train.report(trial_metrics(epochs, self.shared))

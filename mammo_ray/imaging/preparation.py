@@ -9,19 +9,39 @@ from mammo_ray.settings import Input
 
 
 def prepare(picture: Picture, settings: Input) -> np.ndarray:
-    """A uint16 square of side `settings.prepared_size`."""
-    size = settings.prepared_size
+    """uint16 pixels of `settings.prepared_shape`."""
+    if isinstance(settings.size, tuple):
+        return _in_proportion(picture.pixels, settings)
     pixels = _lesion_window(picture, settings) if settings.unit == "roi" else picture.pixels
-    if pixels.shape != (size, size):
-        shrinking = min(pixels.shape) > size
-        pixels = cv2.resize(
-            pixels, (size, size), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
-        )
-    if settings.clahe_clip:
-        # OpenCV's clip limit is for 256 bins; with 65,536 it would clip every occupied one.
-        clahe = cv2.createCLAHE(settings.clahe_clip, (settings.clahe_tiles, settings.clahe_tiles))
-        pixels = clahe.apply((pixels >> 8).astype(np.uint8)).astype(np.uint16) * np.uint16(257)
-    return pixels
+    return _equalised(_resized(pixels, *settings.prepared_shape), settings)
+
+
+def _in_proportion(pixels: np.ndarray, settings: Input) -> np.ndarray:
+    height, width = settings.shape
+    scale = min(height / pixels.shape[0], width / pixels.shape[1])
+    rows, columns = (max(1, round(side * scale)) for side in pixels.shape)
+    breast, half = _resized(pixels, rows, columns), columns // 2
+    if breast[:, :half].sum() < breast[:, columns - half :].sum():
+        breast = np.ascontiguousarray(breast[:, ::-1])
+    above = (height - rows) // 2
+    return np.pad(_equalised(breast, settings), ((above, height - rows - above), (0, width - columns)))
+
+
+def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    if pixels.shape == (height, width):
+        return pixels
+    shrinking = pixels.shape[0] > height and pixels.shape[1] > width
+    return cv2.resize(
+        pixels, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+    )
+
+
+def _equalised(pixels: np.ndarray, settings: Input) -> np.ndarray:
+    if not settings.clahe_clip:
+        return pixels
+    # OpenCV's clip limit is for 256 bins; with 65,536 it would clip every occupied one.
+    clahe = cv2.createCLAHE(settings.clahe_clip, (settings.clahe_tiles, settings.clahe_tiles))
+    return clahe.apply((pixels >> 8).astype(np.uint8)).astype(np.uint16) * np.uint16(257)
 
 
 def window_side(picture: Picture, settings: Input) -> float:
@@ -37,8 +57,8 @@ def window_side(picture: Picture, settings: Input) -> float:
 
 
 def _lesion_window(picture: Picture, settings: Input) -> np.ndarray:
-    margin = settings.prepared_size / settings.size
-    size = round((settings.window_pixels or settings.size) * margin)
+    margin = settings.prepared_shape[0] / settings.shape[0]
+    size = round((settings.window_pixels or settings.shape[0]) * margin)
     return centre_square(picture.pixels, window_side(picture, settings) * margin, size)
 
 

@@ -32,7 +32,7 @@ def model_card(record: ModelRecord, cohort: Cohort) -> str:
 
 
 def describe_preparation(settings: Input) -> str:
-    margin = settings.prepared_size / settings.size
+    margin = settings.prepared_shape[0] / settings.shape[0]
     if settings.unit != "roi":
         region = "the crop around the breast"
     elif settings.window_mm:
@@ -44,9 +44,17 @@ def describe_preparation(settings: Input) -> str:
         steps.append("fill with zero past the image's edge")
     if settings.window_pixels:
         steps.append(f"resample to {round(settings.window_pixels * margin)} pixels")
-    steps.append(f"resize to {settings.prepared_size} x {settings.prepared_size}")
+    height, width = settings.prepared_shape
+    in_proportion = isinstance(settings.size, tuple)
+    if in_proportion:
+        steps.append(f"resize in proportion to fit {height} rows and {width} columns")
+        steps.append("mirror it if its right half is the brighter")
+    else:
+        steps.append(f"resize to {height} x {width}")
     if settings.clahe_clip:
         steps.append(f"apply 8-bit CLAHE (clip {settings.clahe_clip:g}, {settings.clahe_tiles} tiles a side)")
+    if in_proportion:
+        steps.append("pad with zero on the right and equally above and below")
     return ", ".join(steps) + ", and scale to 0..1."
 
 

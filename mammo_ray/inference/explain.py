@@ -16,15 +16,20 @@ SIDE = 256
 
 
 def saliency(model: Model, picture: Picture) -> dict[str, np.ndarray]:
-    """Maps in 0..1 of side `SIDE` over the first network's window, averaged over all the model's networks."""
+    """Maps in 0..1 over the first network's input as it is shown, averaged over all the model's networks."""
     shown = model.network.inputs[0]
     maps: dict[str, list[np.ndarray]] = {}
     for net in (net for fold in model.network.folds for net in fold):
         source = net.backbone.source
+        # A stretched breast and one in its own proportions do not lie over each other.
+        if _as_shown(source).size != _as_shown(shown).size:
+            continue
         scale = window_side(picture, shown) / window_side(picture, source) if shown.unit == "roi" else 1
         for name, coarse in _maps(net, model.prepared([picture], source)).items():
-            fine = cv2.resize(coarse.cpu().numpy(), (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)
-            maps.setdefault(name, []).append(centre_square(fine, SIDE * scale, SIDE))
+            fine = cv2.resize(
+                coarse.cpu().numpy(), _as_shown(shown).shape[::-1], interpolation=cv2.INTER_CUBIC
+            )
+            maps.setdefault(name, []).append(fine if scale == 1 else centre_square(fine, SIDE * scale, SIDE))
     return {name: np.mean(each, axis=0).clip(0, 1) for name, each in maps.items()}
 
 
@@ -64,8 +69,14 @@ def _maps(net: Classifier, grey: Tensor) -> dict[str, Tensor]:
     return maps
 
 
+def _as_shown(settings: Input) -> Input:
+    height, width = settings.shape
+    size = SIDE if isinstance(settings.size, int) else (round(SIDE * height / width), SIDE)
+    return settings.model_copy(update={"size": size, "surround": 1})
+
+
 def _shown(picture: Picture, settings: Input) -> np.ndarray:
-    pixels = prepare(picture, settings.model_copy(update={"size": SIDE, "surround": 1}))
+    pixels = prepare(picture, _as_shown(settings))
     low, high = np.percentile(pixels, (0.5, 99.5))
     return (255 * ((pixels - low) / max(high - low, 1)).clip(0, 1)).astype(np.uint8)
 

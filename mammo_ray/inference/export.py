@@ -29,10 +29,7 @@ def export_onnx(model: Model, target: Location) -> list[Location]:
     network = model.network if model.compute.device.type == "cpu" else copy.deepcopy(model.network).cpu()
     names = ["pixels"] if len(network.inputs) == 1 else [f"pixels_{n}" for n in range(len(network.inputs))]
     generator = torch.Generator().manual_seed(0)
-    greys = [
-        torch.rand(3, 1, each.prepared_size, each.prepared_size, generator=generator)
-        for each in network.inputs
-    ]
+    greys = [torch.rand(3, 1, *each.prepared_shape, generator=generator) for each in network.inputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, target.name)
@@ -65,7 +62,7 @@ def _description(model: Model, names: list[str]) -> dict:
         "notice": "Research software, not a medical device.",
         "inputs": {
             name: {
-                "shape": ["batch", 1, settings.prepared_size, settings.prepared_size],
+                "shape": ["batch", 1, *settings.prepared_shape],
                 "type": "float32",
                 "preparation": describe_preparation(settings),
                 "settings": settings.model_dump(mode="json"),

@@ -20,6 +20,7 @@ from mammo_ray.networks.classifier import Classifier, log_odds, to_grey
 from mammo_ray.networks.head import Head
 from mammo_ray.settings import Input, Stage
 from mammo_ray.storage import Location, Place
+from mammo_ray.training.cards import card_problem
 from mammo_ray.training.device import Compute
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Model:
     ) -> None:
         """`files` says where the weights lie while they are not yet in `folder`."""
         self.record, self.folder, self._files = record, folder, files or {}
-        self.compute = Compute(torch.device("cuda" if torch.cuda.is_available() else "cpu"), torch.float32)
+        self.compute = Compute(torch.device("cpu" if card_problem() else "cuda"), torch.float32)
 
     @cached_property
     def network(self) -> Ensemble:

@@ -67,4 +67,5 @@ class StartingModel:
 
 
 def _head(network: Network) -> tuple:
-    return network.attention, network.attention_reduction, network.pooling, network.dense, network.output
+    attention = network.attention, network.attention_reduction
+    return *attention, network.pooling, network.dense, network.activation, network.output

@@ -21,7 +21,7 @@ class Backbone(nn.Module):
         self.settings = settings
         self.source = source
         self.model: Any = timm.create_model(
-            settings.backbone, pretrained=download, num_classes=0, **_options(settings, source.size)
+            settings.backbone, pretrained=download, num_classes=0, **_options(settings, source.shape)
         )
         if getattr(self.model, "global_pool", None) == "token":
             # Averaging the patches, not reading the class token, gives Grad-CAM a map to work on.
@@ -31,6 +31,19 @@ class Backbone(nn.Module):
             values = torch.tensor(config[name], device="cpu").view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
         self.requires_grad_(not settings.frozen)
+        if settings.frozen_layers:
+            self._freeze_first(settings.frozen_layers)
+
+    def _freeze_first(self, count: int) -> None:
+        layers = timm.models.group_parameters(self.model, self.model.group_matcher(), return_values=True)
+        if count >= len(layers):
+            raise UserError(
+                f"network.frozen_layers is {count}, but {self.settings.backbone} has {len(layers)} layers. "
+                "Lower it, or use network.frozen."
+            )
+        for layer in sorted(layers)[:count]:
+            for weight in layers[layer]:
+                weight.requires_grad_(False)
 
     def normalise(self, grey: Tensor) -> Tensor:
         """From one channel in 0..1 to the three that the weights expect."""
@@ -47,8 +60,9 @@ class Backbone(nn.Module):
     def as_map(self, features: Tensor) -> Tensor:
         if features.ndim == 3:
             patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
-            side = round(patches.shape[1] ** 0.5)
-            return patches.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+            height, width = self.source.shape
+            rows = round((patches.shape[1] * height / width) ** 0.5)
+            return patches.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
         channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
         return features.permute(0, 3, 1, 2) if channels_last else features
 
@@ -63,7 +77,7 @@ class Backbone(nn.Module):
 
     def output_shape(self) -> torch.Size:
         was_training = self.training
-        blank = torch.zeros(1, 3, self.source.size, self.source.size)
+        blank = torch.zeros(1, 3, *self.source.shape)
         with torch.no_grad():
             shape = self.eval()(blank).shape[1:]
         self.train(was_training)
@@ -82,10 +96,10 @@ class Backbone(nn.Module):
         return self
 
 
-def _options(settings: Network, size: int) -> dict[str, Any]:
+def _options(settings: Network, shape: tuple[int, int]) -> dict[str, Any]:
     if not timm.is_model(settings.backbone):
         raise UserError(f"timm has no model {settings.backbone!r}. `timm.list_pretrained()` gives the names.")
     options: dict[str, Any] = {"drop_path_rate": settings.drop_path} if settings.drop_path else {}
     if timm.models.get_pretrained_cfg_value(settings.backbone, "fixed_input_size"):
-        options["img_size"] = size
+        options["img_size"] = shape
     return options

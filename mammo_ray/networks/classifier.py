@@ -9,13 +9,13 @@ from mammo_ray.networks.head import Head
 
 
 def to_grey(pixels: Tensor) -> Tensor:
-    """From prepared uint16 squares to batch by 1 by rows by columns, in 0..1."""
+    """From prepared uint16 pictures to batch by 1 by rows by columns, in 0..1."""
     return pixels.float().div_(65535)[:, None]
 
 
-def centre_crop(grey: Tensor, size: int) -> Tensor:
-    margin = (grey.shape[-1] - size) // 2
-    return grey[..., margin : margin + size, margin : margin + size]
+def centre_crop(grey: Tensor, shape: tuple[int, int]) -> Tensor:
+    top, left = (grey.shape[-2] - shape[0]) // 2, (grey.shape[-1] - shape[1]) // 2
+    return grey[..., top : top + shape[0], left : left + shape[1]]
 
 
 def turned(grey: Tensor, view: int) -> Tensor:
@@ -26,7 +26,7 @@ def turned(grey: Tensor, view: int) -> Tensor:
 
 
 def scoring_view(backbone: Backbone, grey: Tensor, view: int) -> Tensor:
-    return backbone.normalise(turned(centre_crop(grey, backbone.source.size), view))
+    return backbone.normalise(turned(centre_crop(grey, backbone.source.shape), view))
 
 
 def log_odds(logits: Tensor) -> Tensor:

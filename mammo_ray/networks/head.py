@@ -22,6 +22,7 @@ def _pyramid(features: Tensor) -> Tensor:
 
 POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "average": lambda features: features.mean((2, 3)),
+    "max": lambda features: features.amax((2, 3)),
     # Channels vary fastest, which is how the map already lies in memory.
     "flatten": lambda features: features.permute(0, 2, 3, 1).flatten(1),
     "pyramid": _pyramid,
@@ -34,6 +35,7 @@ class Head(nn.Module):
         self.settings = settings
         self.attention = build_attention(settings, shape[0])
         self.dropout = nn.Dropout(settings.dropout)
+        self.activation = nn.LeakyReLU(0.1) if settings.activation == "leaky_relu" else nn.ReLU()
         self.single_output = settings.output == "sigmoid" and classes == 2
         pooled = POOLINGS[settings.pooling](torch.empty(1, *shape)).shape[1]
         widths = [pooled, *settings.dense, 1 if self.single_output else classes]
@@ -44,7 +46,7 @@ class Head(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         vector = self.dropout(POOLINGS[self.settings.pooling](self.attention(features)))
         for layer in self.dense[:-1]:
-            vector = layer(vector).relu()
+            vector = self.activation(layer(vector))
         logits = self.dense[-1](vector)
         # A softmax over (0, z) is the sigmoid of z, so one loss serves both kinds of output.
         return functional.pad(logits, (1, 0)) if self.single_output else logits

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from statistics import fmean
+from typing import Any
 
 from mammo_ray.report import plots
 from mammo_ray.report.blocks import Block, Cell, Exhibit, Figure, Gallery, Table, Text, count, extent, plain
@@ -84,7 +85,27 @@ def training_times(run: RunContents) -> list[Block]:
             chosen,
             grouped=True,
         ),
+        _candidates(run.record.arms, run.results),
     ]
+
+
+def _candidates(arms: dict[str, ArmSummary], results: dict[str, Any]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            arm_label(name, results),
+            str(each.seed),
+            str(each.fold),
+            ", ".join(f"{key} {_setting(value)}" for key, value in each.settings.items()),
+            count(each.epochs),
+            plain(each.validation_auc, ".3f"),
+            "chosen" if each.chosen else "",
+        ]
+        for name, arm in arms.items()
+        for each in arm.candidates
+    ]
+    caption = "Every candidate of the search, with its validation AUC at the last cut that it reached."
+    headings = ["Arm", "Seed", "Fold", "Settings", "Epochs", "Validation AUC", "Outcome"]
+    return Table("candidates", caption, headings, rows, grouped=True)
 
 
 def worst_misses(run: RunContents) -> list[Block]:

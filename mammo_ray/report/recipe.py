@@ -1,12 +1,14 @@
 """An arm's settings in sentences, for the methods section."""
 
 from mammo_ray.report.wording import SPLIT_NAMES, counted, listed
-from mammo_ray.settings import Arm, Augment, Input, Network, Range, Stage, Training
+from mammo_ray.settings import Arm, Augment, EpochSize, Input, Network, Range, Stage, Training
 
 _OPTIMISERS = {"adagrad": "Adagrad", "adam": "Adam", "adamw": "AdamW", "sgd": "SGD"}
 _ATTENTION = {"channel": "channel attention", "spatial": "spatial attention", "both": "CBAM attention"}
+_ACTIVATIONS = {"relu": "ReLU", "leaky_relu": "leaky ReLU"}
 _POOLING = {
     "average": "global average pooling",
+    "max": "global max pooling",
     "flatten": "flattening",
     "pyramid": "spatial pyramid pooling",
 }
@@ -63,7 +65,11 @@ def _input(settings: Input, data: str) -> str:
         settings.window_pixels and f"resampled to {settings.window_pixels} pixels",
         settings.clahe_clip
         and f"equalised by CLAHE (clip limit {settings.clahe_clip:g}, {settings.clahe_tiles} tiles a side)",
-        f"resized to {settings.size} pixels a side",
+        f"resized to {settings.size} pixels a side"
+        if isinstance(settings.size, int)
+        else "turned to face right and fitted in its own proportions into {} x {} pixels".format(
+            *settings.size
+        ),
         "standardised on its own"
         if settings.normalise == "sample"
         else "scaled by the backbone's statistics",
@@ -91,6 +97,8 @@ def _augment(settings: Augment) -> str:
 
 def _network(settings: Network, start: str) -> str:
     state = "frozen" if settings.frozen else "trained throughout"
+    if settings.frozen_layers and not settings.frozen:
+        state = f"trained except for its first {counted(settings.frozen_layers, 'layer')}"
     if settings.updates_batch_norm == settings.frozen:
         state += f", with batch-norm statistics {'updated' if settings.updates_batch_norm else 'fixed'}"
     depth = f", stochastic depth {settings.drop_path:g}" if settings.drop_path else ""
@@ -99,7 +107,8 @@ def _network(settings: Network, start: str) -> str:
         settings.attention != "none" and _ATTENTION[settings.attention] + reduction,
         _POOLING[settings.pooling],
         settings.dropout and f"dropout of {settings.dropout:g}",
-        settings.dense and f"dense ReLU layers ({', '.join(map(str, settings.dense))})",
+        settings.dense
+        and f"dense {_ACTIVATIONS[settings.activation]} layers ({', '.join(map(str, settings.dense))})",
         f"a {settings.output} output",
     ]
     return (
@@ -125,9 +134,11 @@ def _training(settings: Training) -> str:
         settings.l2 and f"an L2 penalty of {settings.l2:g} on the first dense layer",
         settings.label_smoothing and f"label smoothing {settings.label_smoothing:g}",
     ]
-    length = counted(settings.epochs, "epoch") + (
-        f" of {settings.passes} passes" if settings.passes > 1 else ""
-    )
+    length = counted(settings.epochs, "epoch")
+    if isinstance(settings.passes, EpochSize):
+        length += f" of {settings.passes.samples:,} freshly augmented samples"
+    elif settings.passes > 1:
+        length += f" of {settings.passes} passes"
     if settings.patience:
         length = f"at most {length}, stopping after {settings.patience} without a lower validation loss"
     kept = "last weights" if settings.keep == "last" else "weights with the lowest validation loss"

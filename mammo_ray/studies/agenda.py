@@ -1,13 +1,13 @@
 """What can be trained next, worked out from the stored records alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from mammo_ray.storage import Location
-from mammo_ray.studies.fit_store import FitStore, Part
+from mammo_ray.studies.fit_store import Cut, FitStore, Part
 from mammo_ray.studies.plan import Fit, Member, Plan
 from mammo_ray.studies.records import FitRecord
 
@@ -32,19 +32,25 @@ class Trial:
     @property
     def label(self) -> str:
         arms = "+".join(dict.fromkeys(fit.arm for fit in self.fits))
-        return f"{arms}-{self.fits[0].place}" + (f"-to{self.until}" if self.until else "")
+        return f"{arms}-{self.fits[0].place}"
 
 
 class Agenda:
     def __init__(self, plan: Plan, store: FitStore) -> None:
         self.plan, self.store = plan, store
         self._records: dict[str, FitRecord] = {}
+        self._cuts: dict[tuple[str, int], Cut] = {}
         self._done: set[str] = set()
 
     def record(self, fit: Fit) -> FitRecord | None:
         if fit.name not in self._records and (record := self.store.record(fit)):
             self._records[fit.name] = record
         return self._records.get(fit.name)
+
+    def cut(self, fit: Fit, epoch: int) -> Cut | None:
+        if (fit.name, epoch) not in self._cuts and (cut := self.store.cut(fit, epoch)):
+            self._cuts[fit.name, epoch] = cut
+        return self._cuts.get((fit.name, epoch))
 
     def weights(self, fit: Fit, part: Part) -> Location:
         return self.store.weights(fit, part, self.record(fit))
@@ -65,7 +71,7 @@ class Agenda:
         """The candidates still in a member's search, and the cut that they have yet to reach."""
         fits = list(member.candidates)
         for epoch, keep in member.cuts:
-            cuts = [self.store.cut(fit, epoch) for fit in fits]
+            cuts = [self.cut(fit, epoch) for fit in fits]
             if not all(cuts):
                 return fits, epoch
             aucs = {fit.name: cut.validation_auc or 0 for fit, cut in zip(fits, cuts, strict=True) if cut}
@@ -76,8 +82,17 @@ class Agenda:
         """Nothing is left to run for it."""
         return not self._next(member)[0]
 
-    def ready(self, busy: Iterable[str] = ()) -> list[Trial]:
-        """Trials whose parents have ended, leaving out the fits named in `busy`. Parents come first."""
+    def unfinished(self) -> list[Fit]:
+        """Without the candidates that a search has dropped."""
+        members = [member for member in self.plan.members if not self.settled(member)]
+        fits = [fit for each in members for fit in (*each.candidates[0].ancestors, *self.standing(each)[0])]
+        return [fit for fit in fits if not self.done(fit)]
+
+    def ready(self, busy: Iterable[str] = (), groups_by_fit: Mapping[str, str] | None = None) -> list[Trial]:
+        """Trials whose parents have ended, leaving out the fits named in `busy`. Parents come first.
+
+        Fits that `groups_by_fit` puts in different groups do not share a trial.
+        """
         taken = set(busy)
         groups: dict[Any, list[Fit]] = {}
         for member in self.plan.longest_first:
@@ -85,10 +100,11 @@ class Agenda:
             for fit in fits:
                 if fit.name not in taken:
                     taken.add(fit.name)
-                    groups.setdefault((sharing_key(fit), until), []).append(fit)
+                    group = (groups_by_fit or {}).get(fit.name)
+                    groups.setdefault((sharing_key(fit), group, until), []).append(fit)
         return [
             Trial(tuple(fits[start : start + _MOST_FITS_IN_A_TRIAL]), until)
-            for (_, until), fits in groups.items()
+            for (*_, until), fits in groups.items()
             for start in range(0, len(fits), _MOST_FITS_IN_A_TRIAL)
         ]
 
@@ -100,7 +116,7 @@ class Agenda:
                 return [], None
         fits, until = self.standing(member)
         if until:
-            return [fit for fit in fits if self.store.cut(fit, until) is None], until
+            return [fit for fit in fits if self.cut(fit, until) is None], until
         return [fit for fit in fits if not self.done(fit)], None
 
 

@@ -124,7 +124,8 @@ class Execution:
 
     def _save_cut(self, fit: Fit, history: list[Epoch]) -> None:
         if until := self.trial.until:
-            self.store.save_cut(fit, until, Cut(validation_auc=history[:until][-1].validation_auc))
+            history = history[:until]
+            self.store.save_cut(fit, until, Cut(validation_auc=history[-1].validation_auc, history=history))
 
     def _score_saved(self, fit: Fit) -> None:
         record = self.store.record(fit)

@@ -5,6 +5,7 @@ can work here at a time: the worst that they can do is repeat each other's work.
 """
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +15,7 @@ import numpy as np
 from mammo_ray.storage import Location, Record, record_bytes
 from mammo_ray.studies.plan import Fit, Origin
 from mammo_ray.studies.records import FitRecord
+from mammo_ray.training.history import Epoch
 
 Part = Literal["backbone", "head"]
 
@@ -22,6 +24,8 @@ class Cut(Record):
     """Where a candidate stood at one of a search's cuts."""
 
     validation_auc: float | None
+    history: Sequence[Epoch] = ()
+    """Up to the cut."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def source_of(fit: Fit, cohort: Cohort) -> Source:
 
 
 def prepare_shard(fingerprint: str, shard: Location, settings: Input) -> Iterator[pa.Table]:
-    """Tables of `picture` and `pixels`, the bytes of a prepared uint16 square."""
+    """Tables of `picture` and `pixels`, the bytes of a prepared uint16 picture."""
     for batch in pq.ParquetFile(pa.BufferReader(shard.read_bytes())).iter_batches(_ROWS_AT_ONCE):
         rows = batch.to_pylist()
         names = [picture_name(fingerprint, row["id"]) for row in rows]
@@ -50,9 +50,9 @@ class Spool:
     The file has no name, so it goes with the process however that ends.
     """
 
-    def __init__(self, tables: Iterable[pa.Table], wanted: Collection[str], size: int) -> None:
+    def __init__(self, tables: Iterable[pa.Table], wanted: Collection[str], shape: tuple[int, int]) -> None:
         self.places: dict[str, int] = {}
-        self._size = size
+        self._shape = shape
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         for table in tables:
             for picture, pixels in zip(table["picture"].to_pylist(), table["pixels"], strict=True):
@@ -66,7 +66,7 @@ class Spool:
             )
 
     def __getitem__(self, places: np.ndarray, /) -> np.ndarray:
-        batch = np.empty((len(places), self._size, self._size), np.uint16)
-        for square, place in zip(batch, places.tolist(), strict=True):
-            os.preadv(self._file.fileno(), [square.data], place * square.nbytes)
+        batch = np.empty((len(places), *self._shape), np.uint16)
+        for picture, place in zip(batch, places.tolist(), strict=True):
+            os.preadv(self._file.fileno(), [picture.data], place * picture.nbytes)
         return batch

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import re
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ from mammo_ray.storage import Location
 
 _PRESETS = files("mammo_ray.studies") / "presets"
 _SHORT_KEYS = {"epochs": "training.epochs"}
+# How pydantic names the forms of `input.size` and `training.passes`.
+_FORM = re.compile(r"constrained-int$|tuple\[|EpochSize$")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -184,7 +187,7 @@ def _validated(kind: type[M], fields: dict[str, Any], where: str) -> M:
         return kind.model_validate(fields)
     except ValidationError as error:
         problems: dict[tuple[str, ...], str] = {}
-        for problem in error.errors():
+        for problem in _without_other_forms(error):
             path = [str(part) for part in problem["loc"]]
             if problem["type"] == "too_short" and len(error.errors()) > 1:
                 continue  # Only an echo of the fault inside the list.
@@ -200,6 +203,21 @@ def _validated(kind: type[M], fields: dict[str, Any], where: str) -> M:
             # One `--set` reaches every stage; say it once.
             problems.setdefault((*path[-1:], message), f"{'.'.join(path) or 'study'}: {message}")
         raise UserError(f"{where}: " + "\n  ".join(problems.values())) from error
+
+
+def _without_other_forms(error: ValidationError) -> list[dict[str, Any]]:
+    """A setting with two forms fails once for each. Only the form that the user meant is worth a message."""
+    by_setting: dict[tuple, list[dict[str, Any]]] = {}
+    for problem in error.errors():
+        path = problem["loc"]
+        form = next((at for at, part in enumerate(path) if _FORM.match(str(part))), None)
+        plain = path if form is None else path[:form] + path[form + 1 :]
+        by_setting.setdefault(path[:form], []).append({**problem, "loc": plain})
+    return [
+        problem
+        for problems in by_setting.values()
+        for problem in [each for each in problems if not each["type"].endswith("_type")] or problems[:1]
+    ]
 
 
 def _known_keys() -> list[str]:

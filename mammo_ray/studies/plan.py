@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mammo_ray.errors import UserError
 from mammo_ray.naming import digest
-from mammo_ray.settings import Arm, Range, Search, Stage, Study
+from mammo_ray.settings import Arm, EpochSize, Range, Search, Stage, Study
 from mammo_ray.studies.cohort import Cohort, Partition
 from mammo_ray.studies.loading import changed_stage
 
@@ -54,14 +55,29 @@ class Fit:
     def key(self) -> str:
         return f"{self.name}-{self.scores_name}"
 
+    @cached_property
+    def training_samples(self) -> int:
+        return int((self.partition.rows["role"] == "train").sum())
+
     @property
     def images_per_epoch(self) -> int:
-        return int((self.partition.rows["role"] == "train").sum()) * self.stage.training.passes
+        passes = self.stage.training.passes
+        return passes.samples if isinstance(passes, EpochSize) else passes * self.training_samples
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """At most: under batch norm, a last batch of one sample joins the batch before."""
+        training = self.stage.training
+        return training.steps_per_epoch(math.ceil(self.training_samples / training.batch_size))
+
+    @property
+    def steps(self) -> int:
+        return self.stage.training.epochs * self.steps_per_epoch
 
     @property
     def pixels_per_epoch(self) -> int:
         """A rough measure of work, by which stages of different sizes can be compared."""
-        return self.images_per_epoch * self.stage.input.size**2
+        return self.images_per_epoch * math.prod(self.stage.input.shape)
 
     @property
     def ancestors(self) -> list["Fit"]:

@@ -10,7 +10,7 @@ import pandas as pd
 from mammo_ray.evaluation.calibration import Calibration, choose_threshold, fit_calibration
 from mammo_ray.studies.agenda import Agenda
 from mammo_ray.studies.plan import Fit, Member
-from mammo_ray.studies.records import ArmSummary, FitSummary
+from mammo_ray.studies.records import ArmSummary, Candidate, FitSummary
 
 COLUMNS = [
     *("arm", "seed", "fold", "role", "dataset", "unit", "sample_id", "image_id", "lesion_id", "patient_id"),
@@ -72,6 +72,7 @@ def summarise_arms(agenda: Agenda) -> dict[str, ArmSummary]:
             scheme=arm.leak.split_by if arm.leak else "patient",
             shuffled_labels=bool(arm.leak and arm.leak.shuffle_labels),
             fits=list({fit.name: fit for fit in _fit_summaries(agenda, name)}.values()),
+            candidates=list(_candidates(agenda, name)),
         )
         for name, arm in agenda.plan.study.arms.items()
     }
@@ -121,4 +122,21 @@ def _fit_summaries(agenda: Agenda, arm: str) -> Iterator[FitSummary]:
                 tested=fit is last,
                 chosen=fit.chosen,
                 record=agenda.record(fit),
+            )
+
+
+def _candidates(agenda: Agenda, arm: str) -> Iterator[Candidate]:
+    for member in (member for member in agenda.plan.members if member.arm == arm and member.cuts):
+        standing, next_cut = agenda.standing(member)
+        for fit in member.candidates:
+            reached = [(epoch, cut) for epoch, _ in member.cuts if (cut := agenda.cut(fit, epoch))]
+            yield Candidate(
+                name=fit.name,
+                member=member.index,
+                seed=member.seed,
+                fold=member.fold,
+                settings=fit.chosen,
+                epochs=reached[-1][0] if reached else 0,
+                validation_auc=reached[-1][1].validation_auc if reached else None,
+                chosen=next_cut is None and fit in standing,
             )

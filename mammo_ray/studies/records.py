@@ -39,12 +39,26 @@ class FitSummary(BaseModel):
     """None where the fit is missing, or never ran because its parent diverged."""
 
 
+class Candidate(BaseModel):
+    """One draw of a search in one fold, as it stood at the last cut that it reached."""
+
+    name: str
+    member: int
+    seed: int
+    fold: int
+    settings: dict[str, Any]
+    epochs: int
+    validation_auc: float | None
+    chosen: bool
+
+
 class ArmSummary(BaseModel):
     unit: Unit
     scheme: Scheme
     """Anything but `patient` leaks."""
     shuffled_labels: bool
     fits: list[FitSummary]
+    candidates: list[Candidate] = []
 
 
 class DatasetSummary(BaseModel):

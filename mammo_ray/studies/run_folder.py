@@ -37,6 +37,7 @@ class Launch:
 
     @classmethod
     def begin(cls, run: Location) -> Self:
+        (run / "launches").require_writable()
         number = len(_launches(run)) + 1
         while not (run / f"launches/{number:04}/begun.txt").create(datetime.now(UTC).isoformat().encode()):
             number += 1

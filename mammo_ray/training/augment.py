@@ -37,11 +37,14 @@ def draw(settings: Augment, keys: np.ndarray, seed: int, round_: int) -> Draws:
     return Draws(warps.astype(np.float32), tones.astype(np.float32))
 
 
-def warp(grey: Tensor, warps: Tensor, size: int) -> Tensor:
-    """Cut a warped window of side `size` from the middle; past the edge the nearest pixel repeats."""
-    grid = functional.affine_grid(
-        warps * (size / grey.shape[-1]), [len(grey), 1, size, size], align_corners=False
-    )
+def warp(grey: Tensor, warps: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Cut a warped window of `shape` from the middle; past the edge the nearest pixel repeats."""
+    height, width = shape
+    warps = warps * (width / grey.shape[-1])
+    # Both axes run from -1 to 1, so in an oblong a turn would otherwise also shear.
+    warps[:, 0, 1] *= height / width
+    warps[:, 1, 0] *= width / height
+    grid = functional.affine_grid(warps, [len(grey), 1, height, width], align_corners=False)
     return functional.grid_sample(grey, grid, padding_mode="border", align_corners=False)
 
 

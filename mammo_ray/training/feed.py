@@ -1,5 +1,6 @@
 """Prepared pixels to batches on the device, in an order that depends only on the seed and the epoch."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from mammo_ray.training.team import Team
 
 class Pixels(Protocol):
     def __getitem__(self, places: np.ndarray, /) -> np.ndarray:
-        """Prepared uint16 squares, one for each place."""
+        """Prepared uint16 pictures, one for each place."""
 
 
 @dataclass(frozen=True)
@@ -70,15 +71,21 @@ class Feed:
         )
         return np.split(order, range(size, count - least + 1, size))
 
+    def epoch_steps(self, count: int, epoch: int) -> list[tuple[int, np.ndarray]]:
+        """The whole batches of one epoch, each with the number of the pass that it belongs to."""
+        per_pass = len(self.steps(count, 0))
+        per_epoch = self.stage.training.steps_per_epoch(per_pass)
+        first, skipped = divmod(epoch * per_epoch, per_pass)
+        steps = ((round_, step) for round_ in itertools.count(first) for step in self.steps(count, round_))
+        return list(itertools.islice(steps, skipped, skipped + per_epoch))
+
     def training(self, samples: Samples, epoch: int) -> Iterator[Batch]:
-        passes = self.stage.training.passes
-        for round_ in range(epoch * passes, (epoch + 1) * passes):
-            for step in self.steps(len(samples), round_):
-                mine = self.team.share(step)
-                # A worker left without samples must still join the exchange of gradients.
-                weight, mine = (1 / len(step), mine) if len(mine) else (0.0, step[:1])
-                pictures = self._augmented(samples, mine, round_)
-                yield Batch(pictures, self.compute.send(samples.labels[mine]), weight)
+        for round_, step in self.epoch_steps(len(samples), epoch):
+            mine = self.team.share(step)
+            # A worker left without samples must still join the exchange of gradients.
+            weight, mine = (1 / len(step), mine) if len(mine) else (0.0, step[:1])
+            pictures = self._augmented(samples, mine, round_)
+            yield Batch(pictures, self.compute.send(samples.labels[mine]), weight)
 
     def scoring(self, samples: Samples, view: int) -> Iterator[Tensor]:
         """This worker's share of `samples`, in order."""
@@ -101,7 +108,7 @@ class Feed:
         settings = self.stage.augment
         draws = augment.draw(settings, samples.keys[chosen], self.seed, 0 if self.fixed_copies else round_)
         grey = augment.warp(
-            self._grey(samples, chosen), self.compute.send(draws.warps), self.stage.input.size
+            self._grey(samples, chosen), self.compute.send(draws.warps), self.stage.input.shape
         )
         pictures = self.backbone.normalise(grey)
         return augment.tone(pictures, self.compute.send(draws.tones)) if settings.intensity else pictures

@@ -14,7 +14,8 @@ from mammo_ray.settings import Stage
 from mammo_ray.training.device import Compute
 from mammo_ray.training.feed import Batch
 from mammo_ray.training.history import Epoch, Outcome
-from mammo_ray.training.optimizer import build_optimizer, learning_rate
+from mammo_ray.training.optimizer import build_optimizer
+from mammo_ray.training.schedule import learning_rate
 from mammo_ray.training.team import Team
 
 

@@ -102,8 +102,8 @@ class Loop:
 
     def _epoch(self, learners: list[Learner], train: Samples, validation: Samples, epoch: int) -> None:
         began, self._feed.waited = time.perf_counter(), 0
-        passes = self._feed.stage.training.passes
-        steps = passes * len(self._feed.steps(len(train), 0))
+        sizes = [len(step) for _, step in self._feed.epoch_steps(len(train), epoch)]
+        steps, seen = len(sizes), sum(sizes)
         for module in (self.backbone, *(each.head for each in learners)):
             module.train()
         totals = torch.zeros(len(learners), 2, device=self._compute.device)
@@ -112,8 +112,8 @@ class Loop:
             self._progress = epoch + done / steps
             self._on_batch(self._progress)
         self._team.add_up([totals])
-        means = (totals / (passes * len(train))).tolist()
-        rate, waited = passes * len(train) / (time.perf_counter() - began), self._feed.waited
+        means = (totals / seen).tolist()
+        rate, waited = seen / (time.perf_counter() - began), self._feed.waited
 
         self._team.align_buffers(self.backbone)
         labels = torch.tensor(validation.labels)

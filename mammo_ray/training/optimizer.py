@@ -1,6 +1,5 @@
-"""Optimisers and learning-rate schedules."""
+"""Optimisers."""
 
-import math
 from typing import Any
 
 import torch
@@ -41,16 +40,3 @@ def build_optimizer(backbone: Backbone, head: Head, settings: Training) -> torch
             for value in (value for group in groups for value in group["params"] if settings.momentum):
                 optimizer.state[value]["momentum_buffer"] = torch.zeros_like(value)
             return optimizer
-
-
-def learning_rate(settings: Training, step: int, steps_per_epoch: int) -> float:
-    """For the step after `step` finished ones."""
-    total = settings.epochs * steps_per_epoch
-    factor = {
-        "constant": 1.0,
-        "exponential": settings.decay_rate ** (step // steps_per_epoch),
-        "cosine": (1 + math.cos(math.pi * step / total)) / 2,
-    }[settings.schedule]
-    if settings.warmup:
-        factor = min(factor, (step + 1) / (settings.warmup * total))
-    return settings.learning_rate * factor

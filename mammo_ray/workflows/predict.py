@@ -44,6 +44,7 @@ def predict(
     """Write `out`, a CSV file. Labelled data also gets `results.json` and a report in a folder beside it."""
     target, place = Location.of(out), Location.of(source)
     _require_replaceable(target)
+    target.parent.require_writable(exclusively=False)
     loaded = load_model(model)
     opened = open_source(place, loaded.record, box, spacing_mm)
     scored = _scored(loaded, opened, place, Location.of(explain) if explain else None)

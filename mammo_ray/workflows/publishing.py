@@ -82,9 +82,7 @@ def publish(
 
 
 def _missing(agenda: Agenda, failures: Mapping[str, str]) -> list[str]:
-    unsettled = [member for member in agenda.plan.members if not agenda.settled(member)]
-    fits = [fit for m in unsettled for fit in (*m.candidates[0].ancestors, *agenda.standing(m)[0])]
-    reasons = {fit.label: failures.get(fit.name, "not started") for fit in fits if not agenda.done(fit)}
+    reasons = {fit.label: failures.get(fit.name, "not started") for fit in agenda.unfinished()}
     return [f"{label}: {reason}" for label, reason in reasons.items()]
 
 

@@ -18,6 +18,7 @@ from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.loading import load_study
 from mammo_ray.studies.plan import Plan, plan_study, pretrained_origin
 from mammo_ray.studies.run_folder import Launch, require_run_folder
+from mammo_ray.studies.schedules import short_schedules
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class PlannedFit:
     samples: int
     epochs: int
     finished: bool
+    steps: int
+    """Optimiser steps over all epochs."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ def run(
     checked = check(study, data or {}, Location.of(out), set or {})
     agenda = checked.agenda(gpu=checked.study.resources.device == "gpu")
     fits = _listed(agenda)
+    for warning in short_schedules(agenda.unfinished()):
+        print(f"Warning: {warning}", file=sys.stderr)
     if dry_run:
         from mammo_ray.studies.pretrained import check_networks
 
@@ -140,16 +145,22 @@ def stage_weights(checked: Checked, agenda: Agenda) -> None:
 
 def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, str]]:
     from mammo_ray.engine.placement import place, wants_gpu, without_idle_cores
+    from mammo_ray.engine.preflight import try_one_worker, without_unusable_cards
     from mammo_ray.engine.scheduler import train_all
-    from mammo_ray.engine.session import dashboard_notice, ray_session
+    from mammo_ray.engine.session import ON_CLUSTER, dashboard_notice, ray_session
+    from mammo_ray.engine.trackers import trackers
     from mammo_ray.studies.inputs import source_of
 
     resources, out = checked.study.resources, checked.store.run
     # First, because it is what marks the folder as a run.
     launch = Launch.begin(out)
     stage_weights(checked, agenda)
+    callbacks = trackers(checked.study)
     shared = [out, *(data.location for data in checked.cohort.datasets.values())]
     with ray_session(shared, launch.folder / "ray.log", resources.dashboard) as capacity:
+        on_this_machine = not ON_CLUSTER and len(capacity.machines) == 1
+        if on_this_machine:
+            capacity = without_unusable_cards(capacity, resources)
         if resources.workers > 1:
             agenda = checked.agenda(gpu=wants_gpu(resources, capacity))
         placement = without_idle_cores(place(resources, capacity, _width(agenda.plan)), agenda.plan, capacity)
@@ -160,8 +171,10 @@ def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, 
             print("One fold, from the data's `split` column; split.method=kfold gives more.", file=sys.stderr)
         if resources.dashboard and capacity.embedded:
             print(dashboard_notice(), file=sys.stderr)
+        if not on_this_machine:
+            try_one_worker(placement, launch.folder, resources.wait_minutes)
         sources = {key: source_of(fit, checked.cohort) for key, fit in pending.items()}
-        return launch, agenda, train_all(agenda, sources, capacity, placement, launch.folder)
+        return launch, agenda, train_all(agenda, sources, capacity, placement, launch.folder, callbacks)
 
 
 def _width(plan: Plan) -> int:
@@ -177,6 +190,7 @@ def _listed(agenda: Agenda) -> list[PlannedFit]:
             samples=fit.images_per_epoch,
             epochs=fit.stage.training.epochs,
             finished=agenda.done(fit),
+            steps=fit.steps,
         )
         for fit in agenda.plan.fits.values()
     ]

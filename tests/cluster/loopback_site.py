@@ -138,16 +138,16 @@ class Site:
             command.append(f"--autoscaling-config={file}")
         self._start_node("head", command)
 
-    def start_worker(self, offers=("--num-cpus=1",)):
+    def start_worker(self, **variables):
         self._started += 1
         address = f"127.0.0.{1 + self._started}"
         # Each node unpacks and removes its own copy of an uploaded folder, as on a disk of its own.
         own = ("~/head-only", "~/ray/session_latest/runtime_resources")
         mounts = "".join(f"mount -t tmpfs none {folder} && " for folder in own)
         hide = ["unshare", "--mount", "sh", "-c", mounts + 'exec "$@"', "sh"]
-        options = ["--address=127.0.0.1:6379", f"--node-ip-address={address}", *offers]
+        options = ["--address=127.0.0.1:6379", f"--node-ip-address={address}", "--num-cpus=1"]
         options.append("--dashboard-agent-listen-port=0")
-        self._workers[address] = self._start_node(address, [*hide, *_ray_start(*options)])
+        self._workers[address] = self._start_node(address, [*hide, *_ray_start(*options)], **variables)
 
     def live_workers(self):
         from ray.util.state import list_nodes
@@ -214,8 +214,8 @@ class Site:
                     largest = max(largest, process.memory_full_info().uss)
         return sum(self._cpu_seconds.values()), largest
 
-    def _start_node(self, name, command):
-        node = self._start(name, command)
+    def _start_node(self, name, command, **variables):
+        node = self._start(name, command, **variables)
         log = self._folder / f"{name}.log"
         wait_until(lambda: "--block" in log.read_text() or node.poll() is not None, f"the node {name}")
         assert node.poll() is None, log.read_text()

@@ -16,6 +16,7 @@ SMALL = {
     "evaluation.resamples": 100,
     "max_folds": 1,
     "epochs": 2,
+    "training.passes": 1,
     "resources.threads": 1,
 }
 ONE_FIT = SMALL | {"arms": ["control"]}

@@ -219,3 +219,22 @@ def test_the_image_gets_all_that_it_copies_and_jobs_can_run_bare():
     for script in REPOSITORY.glob("jobs/*.py"):
         assert os.access(script, os.X_OK)
         assert script.read_text().startswith("#!/usr/bin/env python\n")
+
+
+def test_only_the_launchers_gpu_nodes_show_their_card_to_the_container(launcher):
+    showing = [
+        name
+        for name, node_type in launcher["available_node_types"].items()
+        if "--env NVIDIA_VISIBLE_DEVICES=all" in node_type.get("docker", {}).get("worker_run_options", [])
+    ]
+    assert showing == ["gpu"]
+    image = (REPOSITORY / "infra/Dockerfile").read_text()
+    assert "NVIDIA_VISIBLE_DEVICES" not in image
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in image
+
+
+def test_a_prediction_job_without_out_is_refused_before_it_scores(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["jobs/predict.py", "s3://bucket/model", "s3://bucket/data"])
+    with pytest.raises(SystemExit, match="2"):
+        jobs.job("predict")
+    assert "needs --out" in capsys.readouterr().err

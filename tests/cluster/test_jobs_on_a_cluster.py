@@ -267,13 +267,11 @@ def test_workers_get_pretrained_weights_that_only_the_head_can_fetch(site):
 
 
 @slow
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
-def test_fits_are_placed_on_a_shared_gpu_and_do_not_fall_back_when_it_is_broken(new_site):
+def test_a_worker_that_cannot_write_the_run_stops_the_job_before_any_fit(new_site):
     with new_site() as site:
         site.start_head()
-        site.start_worker(["--num-cpus=0", "--num-gpus=1"])
-        changes = ONE_FIT | {"max_folds": 2, "resources.fits_per_gpu": 2, "resources.retries": 0}
-        status, log = site.outcome(submit(site, BUCKET / "runs/gpu", changes))
-    assert status == 1
-    assert "2 at a time, 0.5 GPU for each worker" in log
-    assert set(re.findall(r"  control-mammograms-fold(\d): .*(?:cuda|nvidia)", log, re.I)) == {"0", "1"}, log
+        site.start_worker(AWS_ENDPOINT_URL="http://127.0.0.1:9")
+        out = BUCKET / "runs/unwritable"
+        _, log = site.outcome(submit(site, out, ONE_FIT))
+        assert "exit code 2" in log and "cannot store its results" in log and "AWS_ENDPOINT_URL" in log
+        assert not site.call(Location.exists, out / "fits")

@@ -147,6 +147,22 @@ def test_onnx_agrees_with_pytorch(folder, phantom_data, tmp_path):
     assert np.ptp(scores) > 0.01
 
 
+def test_an_oblong_model_scores_explains_and_exports(run_here, phantom_data, tiny, tmp_path):
+    changes = tiny | {"arms": ["control"], "epochs": 2, "max_folds": 1, "input.size": [64, 32]}
+    run = run_here("mstl-quick", phantom_data, tmp_path / "run", changes)
+    model = mammo_ray.load_model(run.path / "models/control")
+    tested = run.predictions.query("role == 'test'").set_index("sample_id")["score"]
+    scores = model.predict(phantom_data["mammograms"]).set_index("sample_id")["score"]
+    np.testing.assert_allclose(scores[tested.index], tested, atol=1e-5)
+
+    dataset = open_dataset(phantom_data["mammograms"])
+    (picture,) = dataset.read_pictures("image", dataset.samples["image_id"][:1]).values()
+    drawn = cv2.imdecode(np.frombuffer(explanation_png(model, picture), np.uint8), cv2.IMREAD_COLOR)
+    assert drawn.shape == (2 * SIDE, 2 * SIDE, 3)
+    export_onnx(model, Location.of(tmp_path / "model.onnx"))
+    assert onnxruntime.InferenceSession(tmp_path / "model.onnx").get_inputs()[0].shape[2:] == [64, 32]
+
+
 def test_saliency_falls_on_a_planted_lesion_and_depends_on_the_weights(run_here, tiny, tmp_path):
     rng = np.random.default_rng(0)
 

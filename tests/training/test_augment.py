@@ -43,13 +43,13 @@ def test_draws_depend_on_seed_epoch_and_sample_but_not_on_the_batch():
 def test_no_augmentation_is_the_scoring_view():
     grey = torch.rand(2, 1, 48, 48)
     warps = torch.from_numpy(draw(Augment(), KEYS[:2], 0, 0).warps)
-    torch.testing.assert_close(warp(grey, warps, 32), centre_crop(grey, 32), atol=1e-4, rtol=0)
+    torch.testing.assert_close(warp(grey, warps, (32, 32)), centre_crop(grey, (32, 32)), atol=1e-4, rtol=0)
 
 
 def test_the_fill_is_the_nearest_pixel():
     warps = torch.from_numpy(draw(Augment(rotation=45, shift=0.3), KEYS[:8], 0, 0).warps)
     torch.testing.assert_close(
-        warp(torch.full((8, 1, 16, 16), 0.7), warps, 16), torch.full((8, 1, 16, 16), 0.7)
+        warp(torch.full((8, 1, 16, 16), 0.7), warps, (16, 16)), torch.full((8, 1, 16, 16), 0.7)
     )
 
 
@@ -72,6 +72,24 @@ def test_a_lesion_is_centred_and_to_scale(settings, expected):
     pixels[175:225, 150:250] = 60000
     window = prepare(Picture(pixels, spacing_mm=0.2, lesion_width=100, lesion_height=50), settings)
     rows, columns = np.nonzero(window > 30000)
-    assert window.shape == (settings.prepared_size,) * 2
+    assert window.shape == settings.prepared_shape
     assert np.ptp(columns) + 1 == pytest.approx(expected, abs=1)
     assert [rows.mean(), columns.mean()] == pytest.approx([(len(window) - 1) / 2] * 2, abs=0.1)
+
+
+def test_a_turn_in_an_oblong_keeps_a_disc_round():
+    rows, columns = np.mgrid[:96, :48] + 0.5
+    disc = torch.from_numpy(np.hypot(rows - 48, columns - 24) < 16).float().expand(8, 1, 96, 48)
+    warps = torch.from_numpy(draw(Augment(rotation=90), KEYS[:8], 0, 0).warps)
+    assert (warp(disc, warps, (96, 48)) - disc).abs().mean() < 0.01
+
+
+def test_an_oblong_input_keeps_the_breasts_proportions_and_turns_it_to_one_side():
+    rows, columns = np.mgrid[:300, :100]
+    breast = np.where(np.hypot(rows - 150, columns - 40) < 30, 60000, 200 * (100 - columns)).astype(np.uint16)
+    settings = Input(unit="image", size=(150, 80))
+    left, right = (prepare(Picture(pixels), settings) for pixels in (breast, breast[:, ::-1].copy()))
+    assert left.shape == (150, 80) and np.array_equal(left, right)
+    assert not left[:, 50:].any() and left[:, :50].all()
+    mass = left == 60000
+    assert mass.any(axis=0).sum() == mass.any(axis=1).sum()

@@ -11,7 +11,8 @@ from mammo_ray.studies.loading import changed_stage
 from mammo_ray.training.device import Compute
 from mammo_ray.training.feed import Samples
 from mammo_ray.training.loop import Loop
-from mammo_ray.training.optimizer import build_optimizer, learning_rate
+from mammo_ray.training.optimizer import build_optimizer
+from mammo_ray.training.schedule import learning_rate
 from mammo_ray.training.team import Team
 
 CPU = Compute(torch.device("cpu"), torch.float32)
@@ -50,6 +51,25 @@ def test_a_resumed_fit_equals_an_undisturbed_one(optimizer):
     _, undisturbed = trained([stage])
     assert torch.equal(resumed[0], undisturbed[0])
     assert not torch.equal(early[0], undisturbed[0])
+
+
+def test_epochs_of_a_fixed_size_run_on_through_the_passes():
+    stage = stage_with({"training.passes": {"samples": 30}})
+    pixels, _ = data()
+    feed = Loop(stage, 0, pixels, CPU, Team())._feed
+    epochs = [feed.epoch_steps(21, epoch) for epoch in range(3)]
+    assert [len(steps) for steps in epochs] == [4, 4, 4]
+    for number in range(4):
+        seen = [index for steps in epochs for round_, step in steps if round_ == number for index in step]
+        assert sorted(seen) == list(range(21))
+
+
+def test_frozen_layers_keep_their_weights_and_the_others_learn():
+    stage = stage_with({"network.frozen_layers": 2, "training.weight_decay": 0.1})
+    before = dict(Loop(stage, 0, None, CPU, Team()).backbone.model.named_parameters())
+    after = trained([stage])[0][0].backbone.model.named_parameters()
+    changed = {name.split(".")[0] for name, value in after if not torch.equal(value, before[name])}
+    assert changed == {"layer2", "layer3", "layer4"}
 
 
 def test_fits_that_share_a_backbone_get_what_they_would_alone():

@@ -116,3 +116,14 @@ def test_backbones_of_other_families_give_a_map_and_keep_the_layers_that_their_w
             backbone.model.state_dict().keys() == timm.create_model(name, num_classes=0).state_dict().keys()
         )
         assert backbone.output_shape()[1:] in {(7, 7), (14, 14)}
+
+
+@pytest.mark.parametrize("preset", ["mstl-robustness", "mstl-vs-conventional", "mstl-vs-patch"])
+def test_no_head_under_adam_dies_when_its_eight_units_are_driven_negative(preset):
+    stages = [arm.stages[-1] for arm in load_study(preset).arms.values()]
+    narrow = [stage for stage in stages if 8 in stage.network.dense and stage.training.optimizer == "adam"]
+    assert narrow
+    for stage in narrow:
+        head = Head(stage.network, torch.Size([32, 1, 1]), classes=2).eval()
+        torch.nn.init.constant_(head.dense[1].bias, -100)
+        assert head(torch.rand(4, 32, 1, 1))[:, 1].std() > 1e-4

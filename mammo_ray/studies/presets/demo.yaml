@@ -1,4 +1,4 @@
-extends: mstl
+extends: mstl-quick
 name: demo
 description: The staged study with a small network from random weights, on generated phantoms.
 
@@ -6,12 +6,11 @@ set:
   input.size: 64
   network.backbone: test_resnet
   network.pretrained: false
-  stages.mammograms.network.dense: [32]
-  stages.mammograms.network.dropout: 0.1
+  network.frozen_layers: 0
   stages.mammograms.input.clahe_clip: null
-  training.optimizer: adamw
+  stages.cells.training.passes: {samples: 144}
   training.learning_rate: 0.003
-  training.schedule: cosine
+  test_views: 1
   epochs: 12
 
-split: {folds: 3}
+split: {folds: 3, validation: 0.25}

@@ -2,6 +2,15 @@ extends: mstl
 name: mstl-robustness
 description: Multi-stage transfer with three backbones and three optimisers.
 
+# Adam's first steps can switch off all eight ReLU units for good. Every arm gets the same remedy, so that arms
+# differ only as the paper's did.
+stages:
+  cells:
+    training: {warmup: 0.01}
+  mammograms:
+    network: {activation: leaky_relu}
+    training: {warmup: 0.01}
+
 arms:
   efficientnet-adagrad: {stages: [cells, mammograms]}
   efficientnet-adam: {stages: [cells, mammograms], set: {training.optimizer: adam}}

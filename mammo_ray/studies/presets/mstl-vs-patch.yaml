@@ -21,6 +21,9 @@ arms:
     set:
       network.backbone: resnet50.tv_in1k
       training.optimizer: adam
+      # As in mstl-robustness: these two keep Adam from switching off the eight units.
+      training.warmup: 0.01
+      stages.mammograms.network.activation: leaky_relu
       stages.mammograms.network.dense: [1024, 8]
       stages.mammograms.network.output: sigmoid
 

@@ -9,6 +9,8 @@ stages:
     network: {backbone: efficientnet_b2.ra_in1k}
     training: &training
       epochs: 150
+      # The paper's epochs held this many augmented copies, and its rate falls once an epoch.
+      passes: {samples: 14280}
       batch_size: 16
       optimizer: adagrad
       learning_rate: 0.001
@@ -18,7 +20,7 @@ stages:
     input: {unit: image, size: 227, clahe_clip: 2.0}
     augment: {rotation: 30, shift: 0.1, flip_horizontal: true, flip_vertical: true}
     network: {backbone: efficientnet_b2.ra_in1k, dropout: 0.6, dense: [1024, 8, 8]}
-    training: {<<: *training, l2: 0.001}
+    training: {<<: *training, passes: {samples: 7875}, l2: 0.001}
 
 arms:
   mstl: {stages: [cells, mammograms]}
