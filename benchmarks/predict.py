@@ -69,7 +69,9 @@ def plain_loop(model: Path, manifest: Path, out: Path) -> None:
     import torch
     from safetensors.torch import load_file
 
-    from mammo_ray.datasets.extraction import extract, read_cases
+    from mammo_ray.datasets.cases import cases_from_rows
+    from mammo_ray.datasets.extraction import extract
+    from mammo_ray.datasets.tables import read_table
     from mammo_ray.imaging.preparation import prepare
     from mammo_ray.networks.backbone import Backbone
     from mammo_ray.networks.classifier import log_odds, scoring_view, to_grey
@@ -96,11 +98,13 @@ def plain_loop(model: Path, manifest: Path, out: Path) -> None:
         np.array([fold["calibration"][key] for fold in folds]) for key in ("slope", "intercept")
     )
     scores = {}
-    for found in map(extract, read_cases(Location.of(manifest))):
-        for sample in found.samples:
-            picture = found.lesions[sample["sample_id"]]
+    table = Location.of(manifest)
+    for case in cases_from_rows(read_table(table, ["image"]), table.parent, to_ingest=False)[0]:
+        found = extract(case)
+        for entry in case.entries:
+            picture = found.lesions[entry.sample_id].picture
             logits = np.array([[logit(picture, *network) for network in fold] for fold in networks]).mean(1)
-            scores[sample["row"]] = np.mean(1 / (1 + np.exp(-slopes * logits - intercepts)))
+            scores[entry.order] = np.mean(1 / (1 + np.exp(-slopes * logits - intercepts)))
     with out.open("w", newline="") as file:
         csv.writer(file).writerows([["score"], *([scores[row]] for row in sorted(scores))])
 

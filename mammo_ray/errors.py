@@ -7,3 +7,23 @@ class UserError(Exception):
 
 class IncompleteRunError(Exception):
     """Some work did not finish. What did is kept, and the same command continues. Exit 1."""
+
+
+class DamagedFileError(UserError):
+    """A stored file is missing, or is not what its record lists."""
+
+    WORDS = "is missing or damaged."
+
+    @classmethod
+    def of(cls, file: object, remedy: str) -> "DamagedFileError":
+        return cls(f"{file} {cls.WORDS} {remedy}")
+
+
+class NoRoomError(UserError):
+    """A worker's scratch disk cannot hold a fit's pictures."""
+
+    WORDS = "Free some space, or set TMPDIR to a folder on a larger disk."
+
+    @classmethod
+    def of(cls, folder: object, state: str) -> "NoRoomError":
+        return cls(f"The scratch disk of {folder} {state}. {cls.WORDS}")

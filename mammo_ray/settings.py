@@ -13,7 +13,13 @@ Scheme = Literal["patient", "image", "copy"]
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
 
 
 class Input(Settings):
@@ -358,13 +364,16 @@ class Tracking(Settings):
 class Study(Settings):
     """Data, a split protocol and the arms to compare."""
 
-    name: Name = "study"
+    name: str = Field("study", min_length=1, max_length=100)
     """The report's title."""
     description: str = ""
     """A sentence for the report."""
     data: dict[Name, tuple[str, ...]] = {}
     """Datasets by name, as `--data` gives them. Several under one name are mixed."""
     arms: dict[Name, Arm] = Field(min_length=1)
+    normal_images: Literal["leave_out", "negative"] = "leave_out"
+    """Leave images labelled `normal` out, or count them with the benign ones, as in screening. They are easy to
+    tell from cancers, so counting them raises the AUC. Lesion arms never see them."""
     split: Split = Split()
     max_folds: int | None = Field(None, ge=1)
     """Run only the first folds."""

@@ -4,18 +4,18 @@ import errno
 import io
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
 import fsspec
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from mammo_ray.errors import UserError
+from mammo_ray.errors import DamagedFileError, UserError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -149,8 +149,16 @@ class Location:
         return sorted(self._at(path) for path in paths if path.rstrip("/") != self.path)
 
     def files(self) -> list[Self]:
-        """Every file below this folder, sorted."""
-        return sorted(self._at(path) for path in self.fs.find(self.path))
+        """Every file below this folder, sorted. Links to folders are followed."""
+        if not self.is_local or not self.is_dir():
+            return sorted(self._at(path) for path in self.fs.find(self.path))
+        found = []
+        for folder, children, names in os.walk(self.path, followlinks=True):
+            # A link to a folder above it would be followed for ever.
+            above = {each.resolve() for each in (Path(folder), *Path(folder).parents)}
+            children[:] = [name for name in children if Path(folder, name).resolve() not in above]
+            found += [type(self)(f"{folder}/{name}") for name in names]
+        return sorted(found)
 
     def stamps(self) -> dict[str, str]:
         """By name, for each file directly inside, a text that changes when the file does. One listing."""
@@ -159,9 +167,7 @@ class Location:
         except (FileNotFoundError, NotADirectoryError):
             return {}
         return {
-            self._at(entry["name"]).name: f"{entry['size']} {entry.get('ETag') or entry.get('mtime')}"
-            for entry in entries
-            if entry["type"] != "directory"
+            self._at(entry["name"]).name: _stamp(entry) for entry in entries if entry["type"] != "directory"
         }
 
     def size(self) -> int:
@@ -174,6 +180,14 @@ class Location:
     def read_bytes(self) -> bytes:
         # As one request: s3fs retries a download that breaks off only then.
         return self.fs.cat_file(self.path, max_concurrency=1)
+
+    def read_checked(self, expected: str | None, remedy: str) -> bytes:
+        """Raises DamagedFileError unless the file has that `checksum_of`. Records of format 1 give none."""
+        with suppress(FileNotFoundError):
+            data = self.read_bytes()
+            if expected in (None, checksum_of(data)):
+                return data
+        raise DamagedFileError.of(self, remedy)
 
     def write_bytes(self, data: bytes) -> None:
         """Write or replace. A reader sees the old content or the new, never a part."""
@@ -217,17 +231,6 @@ class Location:
             for file in self.files():
                 self.fs.rm_file(file.path)
 
-    @contextmanager
-    def as_local_file(self) -> Iterator[Path]:
-        """For libraries that read only from disk."""
-        if self.is_local:
-            yield Path(self.path)
-            return
-        with TemporaryDirectory() as folder:
-            copy = Path(folder, self.name)
-            copy.write_bytes(self.read_bytes())
-            yield copy
-
     def read_table(self, **options: Any) -> "pd.DataFrame":
         """A parquet file; `options` are those of `pandas.read_parquet`."""
         import pandas as pd
@@ -270,6 +273,18 @@ class Location:
 
 
 Place = str | os.PathLike[str] | Location
+
+
+def checksum_of(data: bytes) -> str:
+    """The size and the CRC-32, as in `1024 9a3f00c1`. Like a stamp, it begins with the size."""
+    return f"{len(data)} {zlib.crc32(data):08x}"
+
+
+def _stamp(entry: dict[str, Any]) -> str:
+    link = Path(entry["name"])
+    if entry.get("islink") and link.exists():
+        return f"{link.stat().st_size} {link.stat().st_mtime} {link.resolve()}"
+    return f"{entry['size']} {entry.get('ETag') or entry.get('mtime')}"
 
 
 def is_storage_failure(error: Exception) -> bool:

@@ -103,3 +103,16 @@ def run_here():
         return SimpleNamespace(results=done.results, trials=trials, path=Path(out), predictions=predictions)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def spoil():
+    """Leaves a file `zeroed` in its middle, `truncated` or `deleted`. Other links to it stay sound."""
+
+    def damage(file, kind):
+        data, half = file.read_bytes(), file.stat().st_size // 2
+        file.unlink()
+        if kind != "deleted":
+            file.write_bytes(data[:half] + (bytes(512) + data[half + 512 :] if kind == "zeroed" else b""))
+
+    return damage

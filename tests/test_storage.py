@@ -84,8 +84,6 @@ def test_files_are_written_listed_copied_and_removed(folder):
     assert (deep.read_bytes(), deep.size()) == (b"newer", 5)
     assert folder.stamps()["a.txt"] != stamp
     assert (folder.children(), folder.files()) == ([file, deep.parent], [file, deep])
-    with deep.as_local_file() as local:
-        assert local.read_bytes() == b"newer"
     deep.parent.remove()
     deep.parent.remove()
     assert folder.files() == [file]

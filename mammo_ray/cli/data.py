@@ -30,6 +30,10 @@ def ingest(
     skip_bad: Annotated[
         bool, typer.Option("--skip-bad", help="Leave out faulty rows and files, and list them on the card.")
     ] = False,
+    duplicates: Annotated[
+        str | None,
+        _option("join|drop", "One picture under two patients: take them as one, or keep only the first."),
+    ] = None,
     write_manifest: Annotated[
         str | None, _option("FILE.csv", "Write the rows out for editing. Without DATASET, do only that.")
     ] = None,
@@ -40,10 +44,10 @@ def ingest(
         ),
     ] = None,
     all_findings: Annotated[
-        bool, typer.Option("--all-findings", help="cbis-ddsm, ddsm, mias: also findings other than masses.")
+        bool, typer.Option("--all-findings", help="Collections: also findings other than masses.")
     ] = False,
     masses_only: Annotated[
-        bool, typer.Option("--masses-only", help="inbreast: only images that show a mass.")
+        bool, typer.Option("--masses-only", help="inbreast: leave out normal images too.")
     ] = False,
     key_file: Annotated[str | None, _option("FILE", "dicom: the secret for hashing ids.")] = None,
     patient_pattern: Annotated[

@@ -39,7 +39,7 @@ def predict(
 
         print_results(done.results)
         print(f"Report: {done.report}")
-    if len(done.scores) == 1:
+    if len(done.scores) == 1 and not done.scores["problem"][0]:
         print(f"Probability of malignancy {done.scores['score'][0]:.3f}: {done.scores['prediction'][0]}.")
     print(f"Scores: {out}")
 

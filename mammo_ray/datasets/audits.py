@@ -5,38 +5,64 @@ from itertools import combinations
 from typing import TYPE_CHECKING
 
 from mammo_ray.datasets.confounds import confound_notes
-from mammo_ray.datasets.identity import patient_key
+from mammo_ray.datasets.copies import copy_groups
+from mammo_ray.datasets.identity import keys_of, known_ids, patients_of
 from mammo_ray.datasets.problems import Problem, counted, describe
-from mammo_ray.datasets.signatures import same_pictures
-from mammo_ray.datasets.store import StoredDataset, with_none
+from mammo_ray.datasets.store import NORMAL, StoredDataset, with_none
 from mammo_ray.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TWO_PATIENTS = "the same picture is under two patients. Give both one patient id, or remove one."
+Copies = list[tuple[Mapping, Mapping]]
+"""Pairs of samples: the first of a picture, and a later copy of it."""
+
+_TWO_PATIENTS = "the same picture is under two patients."
+_SETTLE = (
+    "Add --duplicates join to take them as one patient, or --duplicates drop to keep only the first picture."
+)
+_SETTLE_BETWEEN = "Remove it from one dataset."
 _TWICE = "the same picture is in two datasets. Remove it from one."
 _TWO_SPLITS = "`split` puts one patient on two sides. Give all of a patient's rows one split."
 
 
-def audit(samples: "pd.DataFrame", kind: str) -> list[str]:
+def find_copies(samples: "pd.DataFrame") -> Copies:
+    images = samples.drop_duplicates([name for name in ("dataset", "image_id") if name in samples]).to_dict(
+        "records"
+    )
+    firsts = copy_groups(
+        [image["signature"] for image in images], [image.get("landmarks") for image in images]
+    )
+    return [(images[first], images[copy]) for copy, first in enumerate(firsts) if first != copy]
+
+
+def between_patients(copies: Copies, samples: "pd.DataFrame") -> Copies:
+    patients = dict(zip(samples["patient_id"], patients_of(samples), strict=True))
+    return [(a, b) for a, b in copies if patients[a["patient_id"]] != patients[b["patient_id"]]]
+
+
+def audit(samples: "pd.DataFrame", copies: Copies, kind: str) -> list[str]:
     """Raises UserError on leakage within one dataset. Returns notes that name no patient or file."""
-    samples = samples.assign(patient=samples["patient_id"].map(patient_key))
-    images = samples.drop_duplicates("image_id").to_dict("records")
-    signatures = [image["signature"] for image in images]
-    copies = [(images[a], images[b]) for a, b in same_pictures(signatures, signatures) if a < b]
-    leaks = [_pair(a, b, _TWO_PATIENTS) for a, b in copies if a["patient"] != b["patient"]]
+    samples = samples.assign(patient=patients_of(samples))
+    remedy = "Remove one." if kind == "cells" else _SETTLE
+    leaks = [_pair(a, b, f"{_TWO_PATIENTS} {remedy}") for a, b in between_patients(copies, samples)]
     _stop_on(leaks + split_leaks(samples))
     if kind == "cells":
         return []
     findings = {
-        "Pictures stored twice under one patient": len({b["image_id"] for _, b in copies}),
+        "Pictures that repeat or overlap another of their patient's": len(copies),
         "Pairs of copies of one picture with different labels": sum(
-            a["label"] != b["label"] for a, b in copies
+            len({a["label"], b["label"]} & {0, 1, NORMAL}) > 1 for a, b in copies
         ),
         "Lesions whose views have different labels, kept as given": _varied(samples, "lesion_id", "label"),
         "Images with both a benign and a malignant finding": _varied(samples, "image_id", "label"),
-        "Rows without a lesion position, which serve whole-image arms only": (~samples["has_lesion"]).sum(),
+        "Rows without a lesion position, which serve whole-image arms only": (
+            ~samples["has_lesion"] & samples["label"].isin([0, 1])
+        ).sum(),
+        "Rows without a label, which can be inspected and scored but not trained on": samples["label"]
+        .isna()
+        .sum(),
+        "Rows whose picture does not look like breast tissue": (~samples["is_tissue"]).sum(),
     }
     notes = [f"{finding}: {count:,}." for finding, count in findings.items() if count]
     return notes + _spelling_notes(samples) + confound_notes(samples)
@@ -44,7 +70,7 @@ def audit(samples: "pd.DataFrame", kind: str) -> list[str]:
 
 def doubtful_ids(samples: "pd.DataFrame") -> list[Problem]:
     """The ids behind the notes on spellings and labels, for the user's eyes only."""
-    spellings = samples["patient_id"].groupby(samples["patient_id"].map(patient_key)).unique()
+    spellings = samples["patient_id"].groupby(patients_of(samples)).unique()
     labels = samples.groupby("lesion_id")["label"].nunique()
     return [
         *(
@@ -80,7 +106,7 @@ def join_samples(datasets: Mapping[str, StoredDataset]) -> tuple["pd.DataFrame",
         _check_pair(f"The datasets {name} and {other_name}", one, other)
     parts = [dataset.samples.assign(dataset=name) for name, dataset in datasets.items()]
     samples = with_none(pd.concat(parts, ignore_index=True))
-    keys = samples["patient_id"].map(patient_key)
+    keys = patients_of(samples)
     sources = samples["dataset"].map({name: dataset.card.source or "" for name, dataset in datasets.items()})
     # A dataset that names no source may hold anyone's patients, so it ties an id together everywhere.
     apart = (sources.groupby(keys).transform("nunique") > 1) & (sources != "").groupby(keys).transform("all")
@@ -88,14 +114,10 @@ def join_samples(datasets: Mapping[str, StoredDataset]) -> tuple["pd.DataFrame",
     if len(datasets) == 1:
         return samples, []
 
-    images = [
-        part.to_dict("records")
-        for _, part in samples.drop_duplicates(["dataset", "image_id"]).groupby("dataset")
-    ]
     leaks = [
-        _pair(left[a], right[b], _TWICE if left[a]["patient"] == right[b]["patient"] else _TWO_PATIENTS)
-        for left, right in combinations(images, 2)
-        for a, b in same_pictures([i["signature"] for i in left], [i["signature"] for i in right])
+        _pair(a, b, _TWICE if a["patient"] == b["patient"] else f"{_TWO_PATIENTS} {_SETTLE_BETWEEN}")
+        for a, b in find_copies(samples)
+        if a["dataset"] != b["dataset"]
     ]
     _stop_on(leaks + split_leaks(samples))
     notes = []
@@ -115,8 +137,8 @@ def _check_pair(both: str, one: StoredDataset, other: StoredDataset) -> None:
     for earlier, newer in ((one, other), (other, one)):
         ids, new_ids = earlier.card.ids, newer.card.ids
         hashes = ids.hashes_of(newer.samples["patient_id"]) if ids.may_share_ids(new_ids) else {}
-        known = set(map(patient_key, earlier.samples["patient_id"])) if hashes else set()
-        if twice := [plain for plain, key in hashes.items() if key in known]:
+        known = {key for _, id_ in known_ids(earlier.samples) for key in keys_of(id_)} if hashes else set()
+        if twice := [plain for plain, keys in hashes.items() if keys & known]:
             raise UserError(
                 f"{both} share patients (such as {twice[0]}) whose ids only one has hashed, so they would "
                 "land on both sides. Ingest both in one format, or remove them from one."
@@ -146,5 +168,5 @@ def _varied(samples: "pd.DataFrame", group: str, column: str) -> int:
 
 def _spelling_notes(samples: "pd.DataFrame") -> list[str]:
     count = _varied(samples, "patient", "patient_id")
-    note = "Patients whose id has several spellings (case, punctuation or leading zeros), each taken as one"
+    note = "Patients with several ids or spellings of one (case, punctuation or leading zeros), each taken as one"
     return [f"{note}: {count:,}."] if count else []

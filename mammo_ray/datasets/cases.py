@@ -4,14 +4,15 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
 
-from mammo_ray.datasets.identity import patient_key
+from mammo_ray.datasets.identity import keys_of, patient_names
 from mammo_ray.datasets.problems import Problem, RowError
 from mammo_ray.datasets.rows import Entry, Position, parse_row
+from mammo_ray.datasets.store import NORMAL
 from mammo_ray.datasets.tables import Row
 from mammo_ray.imaging.lesion import Box, check_mask_size
 from mammo_ray.imaging.reader import read_header
@@ -21,13 +22,16 @@ from mammo_ray.storage import Location
 T = TypeVar("T")
 
 # A drawn box may pass the edge a little. More suggests corners given as sizes, or a resized image.
-_OVERHANG = 0.1
+_OVERHANG = 1 / 3
+# On an image this large, no real lesion lies within the first 100 pixels both ways.
+_LEAST_SIDE_FOR_PERCENT = 400
 
 
 @dataclass(frozen=True)
 class Case:
     file: Location
     entries: tuple[Entry, ...]
+    header: Header = field(repr=False)
 
     @property
     def image_id(self) -> str:
@@ -60,7 +64,10 @@ def for_each_file(read: Callable[[Location], T], files: Iterable[Location]) -> d
 
 
 def cases_from_rows(
-    rows: Sequence[Row], folder: Location, labelled: bool
+    rows: Sequence[Row],
+    folder: Location,
+    to_ingest: bool,
+    header_of: Callable[[Location], Header] = read_header,
 ) -> tuple[list[Case], list[Problem]]:
     """The cases made by the sound rows, and every problem of the others. Paths count from `folder`."""
 
@@ -68,11 +75,11 @@ def cases_from_rows(
         return folder / path.replace("\\", "/")
 
     paths = (row.given(column) for row in rows for column in ("image", "mask"))
-    headers = for_each_file(read_header, (locate(path) for path in paths if path))
+    headers = for_each_file(header_of, (locate(path) for path in paths if path))
     problems: list[Problem] = []
     by_file: dict[Location, list[Entry]] = defaultdict(list)
     for order, row in enumerate(rows):
-        entry = parse_row(row, order, labelled)
+        entry = parse_row(row, order, to_ingest)
         faults = [] if isinstance(entry, Entry) else entry
         found = {path: headers[locate(path)] for path in (row.given("image"), row.given("mask")) if path}
         faults += [
@@ -92,8 +99,23 @@ def cases_from_rows(
             except RowError as error:
                 faults.append(error.at(row.where))
         problems += faults
-    cases, clashes = _without_id_clashes(_named(by_file, folder))
+    sound = {file: header for file, header in headers.items() if isinstance(header, Header)}
+    cases, clashes = _without_id_clashes(_named(by_file, sound, folder))
     return cases, problems + clashes
+
+
+def positions_in_percent(cases: Sequence[Case]) -> list[Problem]:
+    """A table's positions are all in one unit, so a single one beyond 100 clears the rest."""
+    located = [(entry, case.header) for case in cases for entry in case.entries if entry.position]
+    for entry, _ in located:
+        position = entry.position
+        points = position.box.corners if position.box else position.centre or position.outline
+        if not len(points) or np.max(points) > 100.5:
+            return []
+    if not any(min(header.width, header.height) >= _LEAST_SIDE_FOR_PERCENT for _, header in located):
+        return []
+    rule = "every position lies within 100 pixels of the top left corner, so it looks like percent. Give it in pixels."
+    return [Problem(entry.where, rule) for entry, _ in located]
 
 
 def check_position(position: Position, image: Header, mask: Header | None = None) -> None:
@@ -124,9 +146,11 @@ def _check_against_siblings(entry: Entry, earlier: list[Entry]) -> None:
         if (
             entry.patient_id
             and other.patient_id
-            and patient_key(entry.patient_id) != patient_key(other.patient_id)
+            and not keys_of(entry.patient_id) & keys_of(other.patient_id)
         ):
             raise RowError("one image is listed under two patients. Correct the id or the path.", also)
+        if (entry.label == NORMAL) != (other.label == NORMAL):
+            raise RowError("one image is both normal and not. Remove the wrong row.", also)
         if entry.spacing_mm and other.spacing_mm and entry.spacing_mm != other.spacing_mm:
             raise RowError("one image is given two pixel spacings. Make them agree.", also)
         if (entry.position, entry.sample_id, entry.lesion_id) == (
@@ -137,23 +161,26 @@ def _check_against_siblings(entry: Entry, earlier: list[Entry]) -> None:
             raise RowError("the row repeats an image and its lesion. Remove one of the two rows.", also)
 
 
-def _named(by_file: dict[Location, list[Entry]], folder: Location) -> list[Case]:
+def _named(
+    by_file: dict[Location, list[Entry]], headers: dict[Location, Header], folder: Location
+) -> list[Case]:
     """Fill in missing ids, in a way that does not depend on where the files are kept."""
     outside = [
         f"/{file.parent.path.lstrip('/')}" for file in by_file if not file.uri.startswith(f"{folder}/")
     ]
     common = os.path.commonpath(outside or ["/"])
+    patients = patient_names({entry.patient_id or "" for entries in by_file.values() for entry in entries})
     owners = defaultdict(set)
     for entry in (entry for entries in by_file.values() for entry in entries if entry.lesion_id):
-        owners[entry.lesion_id].add(patient_key(entry.patient_id or ""))
+        owners[entry.lesion_id].add(patients[entry.patient_id or ""])
     # Many tables number each patient's lesions from 1, and some each breast's.
-    by_patient = any(len(patients) > 1 for patients in owners.values())
+    by_patient = any(len(each) > 1 for each in owners.values())
     sides = defaultdict(set)
     for entry in (entry for entries in by_file.values() for entry in entries if entry.laterality):
-        sides[patient_key(entry.patient_id or ""), entry.lesion_id].add(entry.laterality)
+        sides[patients[entry.patient_id or ""], entry.lesion_id].add(entry.laterality)
 
     def lesion_id(entry: Entry) -> str:
-        patient = patient_key(entry.patient_id or "")
+        patient = patients[entry.patient_id or ""]
         side = entry.laterality if len(sides[patient, entry.lesion_id]) > 1 else None
         return "/".join(part for part in (patient if by_patient else None, side, entry.lesion_id) if part)
 
@@ -167,7 +194,7 @@ def _named(by_file: dict[Location, list[Entry]], folder: Location) -> list[Case]
             sample_id = entry.sample_id or (image_id if len(entries) == 1 else f"{image_id}#{number}")
             lesion = lesion_id(entry) if entry.lesion_id else sample_id
             named.append(replace(entry, image_id=image_id, sample_id=sample_id, lesion_id=lesion))
-        cases.append(Case(file, tuple(named)))
+        cases.append(Case(file, tuple(named), headers[file]))
     return cases
 
 
@@ -187,5 +214,5 @@ def _without_id_clashes(cases: list[Case]) -> tuple[list[Case], list[Problem]]:
             else:
                 entries.append(entry)
         if entries:
-            sound.append(Case(case.file, tuple(entries)))
+            sound.append(replace(case, entries=tuple(entries)))
     return sound, problems

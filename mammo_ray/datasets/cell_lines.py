@@ -12,18 +12,19 @@ from mammo_ray.datasets.extraction import measure
 from mammo_ray.datasets.listing import Options, files_below
 from mammo_ray.datasets.problems import Problem
 from mammo_ray.datasets.readers.folders import patient_finder
-from mammo_ray.datasets.shards import Mapper, Pictures, batches_of, job_key, stamps_of
+from mammo_ray.datasets.shards import Mapper, Pictures, job_key, stamps_of
 from mammo_ray.datasets.store import row_from_picture
 from mammo_ray.errors import UserError
 from mammo_ray.imaging import raster
 from mammo_ray.imaging.cells import crop_cell, find_cells
-from mammo_ray.imaging.reader import read_image
+from mammo_ray.imaging.reader import decode_file
 from mammo_ray.imaging.scan import WHITE, ImageError
 from mammo_ray.naming import digest
 from mammo_ray.storage import Location
 
 T = TypeVar("T")
 
+_FIELDS_IN_A_TASK = 4
 _WELL = re.compile(r"(?:^|[_\s/-])([A-P])0?([1-9]|1\d|2[0-4])(?=[_\s/.-])")
 
 
@@ -46,11 +47,15 @@ class Field:
         return [self.image_id]
 
     @property
+    def stored_bytes(self) -> float:
+        return 2 * sum((self.patch_size or side) ** 2 for _, _, side in self.squares)
+
+    @property
     def sample_ids(self) -> list[str]:
         return [f"{self.image_id}#{x}-{y}-{side}" for x, y, side in self.squares]
 
     def produce(self) -> tuple[Pictures, dict[str, Any]]:
-        scan = read_image(self.file)
+        scan = decode_file(self.file)
         patches = [
             row_from_picture(key, crop_cell(scan.levels, square, self.patch_size))
             for key, square in zip(self.sample_ids, self.squares, strict=True)
@@ -63,6 +68,7 @@ class Field:
             "label": lines.index(self.line),
             "has_lesion": False,
             "split": None,
+            "aliases": None,
         }
         return [
             {"sample_id": key, "image_id": self.image_id, "lesion_id": key, **shared, **measured}
@@ -93,7 +99,10 @@ def list_fields(folder: Location, options: Options) -> list[Field]:
 
 
 def segment_fields(fields: list[Field], min_size: int, mapper: Mapper) -> tuple[list[Field], list[Problem]]:
-    results = list(mapper(partial(_segment, min_size), batches_of(fields), "Finding cells"))
+    batches = [
+        fields[start : start + _FIELDS_IN_A_TASK] for start in range(0, len(fields), _FIELDS_IN_A_TASK)
+    ]
+    results = list(mapper(partial(_segment, min_size), batches, "Finding cells"))
     found = sorted((field for batch, _ in results for field in batch), key=lambda field: field.image_id)
     return found, [problem for _, problems in results for problem in problems]
 
@@ -122,7 +131,7 @@ def _segment(min_size: int, fields: Sequence[Field]) -> tuple[list[Field], list[
     found, problems = [], []
     for field in fields:
         try:
-            found.append(replace(field, squares=tuple(find_cells(read_image(field.file).levels, min_size))))
+            found.append(replace(field, squares=tuple(find_cells(decode_file(field.file).levels, min_size))))
         except ImageError as error:
             problems.append(Problem.of_file(field.image_id, error))
     return found, problems

@@ -21,6 +21,7 @@ _SUSPECTS = {
 
 def confound_notes(samples: "pd.DataFrame") -> list[str]:
     """Needs the column `patient`."""
+    samples = samples[samples["label"].isin([0, 1])]
     samples = samples.assign(image_size=samples["source_width"] * samples["source_height"])
     notes = []
     for column, name in _SUSPECTS.items():

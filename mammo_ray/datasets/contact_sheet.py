@@ -13,8 +13,8 @@ _PAPER, _BOX = 255, (0, 190, 255)
 def contact_sheet(dataset: StoredDataset) -> bytes:
     """A PNG with a row for each class and unit. Lesions are drawn with their box. It shows no ids."""
     rows = []
-    for label, name in enumerate(dataset.card.classes):
-        samples = dataset.samples[dataset.samples["label"] == label]
+    names = dataset.samples["label"].map(dict(enumerate(dataset.card.classes))).fillna("no label")
+    for name, samples in dataset.samples.groupby(names):
         # Lesions come first, so that each breast is shown above its own lesion.
         samples = samples.sample(frac=1, random_state=0).sort_values(
             "has_lesion", ascending=False, kind="stable"
@@ -41,7 +41,7 @@ def _row(caption: str, pictures: list[Picture]) -> np.ndarray:
 
 
 def _tile(picture: Picture) -> np.ndarray:
-    height, width = picture.pixels.shape
+    height, width = np.multiply(picture.pixels.shape, (picture.pixel_aspect, 1))
     scale = _TILE / max(height, width)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     grey = cv2.resize((picture.pixels >> 8).astype(np.uint8), size, interpolation=cv2.INTER_AREA)

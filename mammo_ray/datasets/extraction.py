@@ -1,25 +1,25 @@
 """From an image file to its pictures and samples. Ingest and prediction both go through `extract`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mammo_ray.datasets.cases import Case, cases_from_rows
-from mammo_ray.datasets.problems import refusal
+from mammo_ray.datasets.cases import Case
+from mammo_ray.datasets.landmarks import landmarks_of
 from mammo_ray.datasets.rows import Entry, Position
 from mammo_ray.datasets.signatures import signature_of
-from mammo_ray.datasets.tables import Row, read_table
-from mammo_ray.errors import UserError
+from mammo_ray.datasets.store import FORMAT
+from mammo_ray.imaging import breast_format1
 from mammo_ray.imaging.breast import crop_breast
-from mammo_ray.imaging.lesion import Box, crop_lesion, outline_of_mask, require_one_lesion, require_tissue
+from mammo_ray.imaging.lesion import Box, crop_lesion, outline_of_mask, require_one_lesion
 from mammo_ray.imaging.picture import Picture
-from mammo_ray.imaging.reader import naming, read_image
+from mammo_ray.imaging.reader import decode_file, naming, read_image
+from mammo_ray.imaging.resizing import to_8_bits
 from mammo_ray.imaging.scan import Scan
+from mammo_ray.imaging.tissue import find_tissue
 from mammo_ray.storage import Location
-
-__all__ = ["Case", "Extracted", "extract", "read_cases", "single_case"]
 
 ASSUMED_RADIUS_MM = 10
 # Without a spacing: the same size on a film that is 300 mm long.
@@ -27,62 +27,59 @@ _ASSUMED_RADIUS_SHARE = ASSUMED_RADIUS_MM / 300
 
 
 @dataclass(frozen=True)
+class Lesion:
+    picture: Picture
+    box: Box
+    outline: np.ndarray | None
+    """Corners as x, y, where the row gave an outline or a mask. Both are in the source file's pixels."""
+
+
+@dataclass(frozen=True)
 class Extracted:
     breast: Picture
-    lesions: dict[str, Picture]
-    outlines: dict[str, np.ndarray | None]
-    """Corners as x, y in the lesion's picture, where the row gave an outline or a mask."""
+    lesions: dict[str, Lesion]
+    """By `sample_id`."""
     measured: dict[str, Any]
-    """The columns of a sample that come from the file."""
-    samples: list[dict[str, Any]]
+    """The columns of a sample that come from the file, and its lesions' `boxes`."""
 
 
-def read_cases(manifest: Location) -> list[Case]:
-    """A manifest for prediction, where `patient_id` and `label` are optional."""
-    manifest.require_reachable()
-    cases, problems = cases_from_rows(read_table(manifest, ["image"]), manifest.parent, labelled=False)
-    if problems:
-        raise refusal(manifest, problems)
-    return cases
-
-
-def single_case(
-    image: Location,
-    box: tuple[float, float, float, float] | None = None,
-    spacing_mm: tuple[float, float] | None = None,
-) -> Case:
-    """One image, checked as a manifest's row would be. The box is x, y, w, h and the spacing x, y."""
-    image.require_reachable()
-    numbers = {
-        **dict(zip("xywh", box or (), strict=False)),
-        **dict(zip(("spacing_x_mm", "spacing_y_mm"), spacing_mm or (), strict=False)),
-    }
-    row = Row(
-        image.name, {"image": image.uri} | {name: repr(float(value)) for name, value in numbers.items()}
-    )
-    cases, problems = cases_from_rows([row], image.parent, labelled=False)
-    if problems:
-        raise UserError("\n".join(f"{problem.value or image}: {problem.rule}" for problem in problems))
-    return cases[0]
-
-
-def extract(case: Case) -> Extracted:
-    scan = read_image(case.file)
+def extract(case: Case, picture_format: int = FORMAT, scan: Scan | None = None) -> Extracted:
+    """The pictures as a dataset of `picture_format` holds them. `scan` stands in for the file."""
+    scan = scan or read_image(case.file)
     spacing = scan.spacing_mm or case.spacing_mm
+
+    def stored(picture: Picture) -> Picture:
+        # Levels finer than the source's tell nothing and do not compress.
+        return (
+            replace(picture, pixels=to_8_bits(picture.pixels))
+            if picture_format > 1 and scan.has_8_bits
+            else picture
+        )
+
     with naming(case.file):
-        breast, intensity = crop_breast(scan.levels, spacing)
-    lesions, outlines = {}, {}
-    for entry in case.entries:
-        if entry.position:
-            outline = _outline(entry.position, scan)
-            box = _box(entry.position, outline, scan, spacing)
-            with naming(case.file):
-                require_tissue(scan.levels, box)
-            lesions[entry.sample_id], outlines[entry.sample_id] = crop_lesion(
-                scan.levels, box, spacing, outline
-            )
-    measured = measure(scan, intensity, spacing)
-    return Extracted(breast, lesions, outlines, measured, [sample_of(e, measured) for e in case.entries])
+        tissue = find_tissue(scan.levels)
+    breast, intensity = (
+        crop_breast(scan.levels, spacing, tissue)
+        if picture_format > 1
+        else breast_format1.crop_breast(scan.levels, spacing)
+    )
+    lesions = {}
+    for entry in (entry for entry in case.entries if entry.position):
+        outline = _outline(entry.position, scan)
+        box = _box(entry.position, outline, scan, spacing)
+        # A circle keeps its centre at the image's edge, as it marks the lesion's middle and not its extent.
+        if entry.position.box and picture_format > 1:
+            box = box.clipped(scan.header.width, scan.header.height)
+        with naming(case.file):
+            tissue.require_within(box)
+        corners = None if outline is None else outline + 0.5
+        lesions[entry.sample_id] = Lesion(stored(crop_lesion(scan.levels, box, spacing)), box, corners)
+    measured = measure(scan, intensity, spacing) | {
+        "landmarks": landmarks_of(tissue),
+        "is_tissue": tissue.is_breast_tissue,
+        "boxes": {name: list(lesion.box) for name, lesion in lesions.items()},
+    }
+    return Extracted(stored(breast), lesions, measured)
 
 
 def measure(scan: Scan, intensity: float, spacing_mm: tuple[float, float] | None) -> dict[str, Any]:
@@ -108,7 +105,11 @@ def sample_of(entry: Entry, measured: dict[str, Any]) -> dict[str, Any]:
         "label": entry.label,
         "has_lesion": bool(entry.position),
         "split": entry.split,
-        **measured,
+        "exam_id": entry.exam_id,
+        "aliases": entry.aliases,
+        "finding": None,
+        **dict(zip("xywh", measured["boxes"].get(entry.sample_id, [math.nan] * 4), strict=True)),
+        **{name: value for name, value in measured.items() if name != "boxes"},
         **{name: getattr(entry, name) or measured[name] for name in ("laterality", "view", "vendor")},
         **entry.kept,
         "image": entry.image,
@@ -123,7 +124,7 @@ def _outline(position: Position, scan: Scan) -> np.ndarray | None:
         return None
     file = Location(position.mask)
     with naming(file):
-        mask = read_image(file).levels
+        mask = decode_file(file).levels
         outline = outline_of_mask(mask, scan.header.width, scan.header.height)
         if not (position.box or position.radius):
             require_one_lesion(mask)

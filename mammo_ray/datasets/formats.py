@@ -41,7 +41,7 @@ _COLLECTIONS = {
     ),
     "inbreast": Provenance(
         "inbreast",
-        (f"Labels are BI-RADS 1 to 3 (benign) against 4 to 6 (malignant). {_NO_BIOPSY}",),
+        (f"Masses of BI-RADS 1 to 3 are labelled benign, and of 4 to 6 malignant. {_NO_BIOPSY}",),
         ("birads",),
     ),
     "mias": Provenance("mias", ("Labels are the severity that the collection gives each finding.",)),
@@ -55,7 +55,11 @@ _COLLECTIONS = {
 
 
 def _read_manifest(manifest: Location, options: Options) -> Listing:
-    return Listing(manifest.parent, read_table(manifest, ["image", "patient_id", "label"]))
+    rows = read_table(manifest, ["image", "patient_id"], wanted="image, patient_id, label")
+    if not any(row.given("label") for row in rows):
+        for row in rows:
+            row.cells.pop("label", None)
+    return Listing(manifest.parent, rows)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ FORMATS = {
     "dicom": Format(hospital.read, ("table", "key_file")),
     "cbis-ddsm": Format(cbis_ddsm.read, ("table", "all_findings")),
     "ddsm": Format(ddsm.read, ("all_findings",)),
-    "inbreast": Format(inbreast.read, ("table", "masses_only")),
+    "inbreast": Format(inbreast.read, ("table", "masses_only", "all_findings")),
     "mias": Format(mias.read, ("table", "all_findings")),
     "folders": Format(folders.read, ("table", "patient_pattern", "file_is_patient")),
 }
@@ -80,7 +84,9 @@ FORMATS = {
 def checked_options(format: str, given: dict[str, Any]) -> Options:
     if format not in FORMATS:
         raise UserError(f"{format!r} is not a format. Choose from {', '.join(FORMATS)}.")
-    allowed = _SHARED_OPTIONS.union(FORMATS[format].own_options)
+    allowed = _SHARED_OPTIONS.union(
+        FORMATS[format].own_options, ["duplicates"] if FORMATS[format].read else []
+    )
     if foreign := given.keys() - allowed:
         raise UserError(f"The format {format} does not take {_flags(foreign)}. It takes {_flags(allowed)}.")
     paths = {name: str(given[name]) for name in ("table", "key_file") if given.get(name)}

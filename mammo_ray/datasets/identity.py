@@ -8,12 +8,18 @@ import secrets
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
+from mammo_ray.datasets.groups import Groups
 from mammo_ray.errors import UserError
 from mammo_ray.storage import Location
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+ALIAS_MARK = "|"
 _LEAST_KEY_BYTES = 16
 
 
@@ -45,17 +51,66 @@ class IdSpace(BaseModel):
             return f"only one has hashed patient ids. Ingest both in one format {remedy}"
         return None
 
-    def hashes_of(self, plain_ids: Iterable[str]) -> dict[str, str]:
-        """The `patient_key` that each would have here. Empty unless ids are hashed with this machine's key."""
-        key = _own_key(self.id_key)
-        return {id_: patient_key(hashed(key, patient_key(id_))) for id_ in plain_ids} if key else {}
+    def hashes_of(self, plain_ids: Iterable[str]) -> dict[str, set[str]]:
+        """The `keys_of` that each would have here. Empty unless ids are hashed with this machine's key."""
+        if not (secret := _own_key(self.id_key)):
+            return {}
+        return {
+            id_: {key for plain in keys_of(id_) for key in keys_of(hashed(secret, plain))}
+            for id_ in plain_ids
+        }
 
 
 def patient_key(patient_id: str) -> str:
-    """One spelling for all that may mean one patient: case, punctuation and leading zeros do not count."""
-    text = re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", patient_id).strip().casefold())
+    """The id's runs of letters and of digits, without case or leading zeros: `P_007` and `p7` give `p-7`."""
+    text = _normal(patient_id)
     parts = re.findall(r"\d+|[^\W\d_]+", text)
     return "-".join(part.lstrip("0") or "0" for part in parts) or text
+
+
+def bare_key(patient_id: str) -> str:
+    """The `patient_key` once punctuation and accents are gone: `12-34` and `1234` give the same."""
+    bare = re.sub(r"[\W_]+", "", unicodedata.normalize("NFKD", _normal(patient_id)))
+    return patient_key(bare or patient_id)
+
+
+def keys_of(patient_id: str) -> set[str]:
+    """Ids that share a key are one patient. No single key would join `12-007` to both `12-7` and `12007`."""
+    return {patient_key(patient_id), bare_key(patient_id)}
+
+
+def patient_names(ids: Iterable[str], links: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
+    """For each id, one name for all the ids of its patient. `links` are further pairs that are one patient."""
+    links, keys = list(links), {id_: patient_key(id_) for id_ in ids}
+    spellings = [
+        (patient_key(id_), bare_key(id_)) for id_ in {*keys, *(id_ for link in links for id_ in link)}
+    ]
+    groups = Groups[str]([*spellings, *((patient_key(a), patient_key(b)) for a, b in links)])
+    # The name decides a patient's fold, so it is the key of a real id.
+    names = {groups.first(key): key for key in sorted(keys.values(), reverse=True)}
+    return {id_: names[groups.first(key)] for id_, key in keys.items()}
+
+
+def known_ids(samples: "pd.DataFrame") -> list[tuple[str, str]]:
+    """Each patient id, paired with itself and with each of its `aliases`."""
+    rows = samples[["patient_id", "aliases"]].dropna(subset="patient_id").fillna("").drop_duplicates()
+    return [
+        (id_, other)
+        for id_, aliases in rows.to_numpy()
+        for other in (id_, *aliases.split(ALIAS_MARK))
+        if other
+    ]
+
+
+def patients_of(samples: "pd.DataFrame") -> "pd.Series":
+    """What splits keep on one side."""
+    return samples["patient_id"].map(
+        patient_names(samples["patient_id"].dropna().unique(), known_ids(samples))
+    )
+
+
+def _normal(patient_id: str) -> str:
+    return re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", patient_id).strip().casefold())
 
 
 def hashed(key: bytes, text: str) -> str:

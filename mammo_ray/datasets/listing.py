@@ -1,6 +1,7 @@
 """What a collection's reader is given, and what it gives back: manifest rows. All else is shared."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pydantic import Field
 
@@ -18,6 +19,8 @@ class Options(Settings):
     """Names the namespace of the patient ids. Collections set their own."""
     skip_bad: bool = False
     """Leave out rows and files that have problems, and list them on the card."""
+    duplicates: Literal["join", "drop"] | None = None
+    """For one picture under two patients: take them as one, or keep only the first picture. By default, stop."""
     phantom: bool = False
     """Mark the data as generated."""
     table: str | None = None

@@ -5,24 +5,18 @@ tissue. It keeps only the signs of random projections of that texture: no pictur
 """
 
 import hashlib
-from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 SIGNATURE_BYTES = 128
 
 _GRID = 64
 _LEAST_TISSUE_CELLS = 200
-# The share of agreeing bits, less the share of differing ones. Unrelated pictures scatter around 0.
-_SAME_FROM = 0.45
-_SCREEN_BITS, _SCREEN_FROM = 256, 0.25
-_BLOCK = 1024
 
 
 def signature_of(levels: np.ndarray) -> bytes:
     """Of uint16 pixels. A picture without texture matches only its exact copies."""
-    import cv2
-
     # OpenCV rounds to the input's type, and 16 bits are ample for these averages.
     grid = cv2.resize(levels, (_GRID + 2, _GRID + 2), interpolation=cv2.INTER_AREA).astype(float)
     if grid[:, _GRID // 2 + 1 :].sum() > 1.1 * grid[:, : _GRID // 2 + 1].sum():
@@ -39,29 +33,6 @@ def signature_of(levels: np.ndarray) -> bytes:
         return hashlib.shake_128(np.ascontiguousarray(levels).data).digest(SIGNATURE_BYTES)
     # Clipping keeps a few strong edges from outvoting the rest.
     votes = np.clip(texture / strength, -1, 1) * tissue
-    scramble = _signs([hashlib.shake_128(b"mammo-ray").digest(_GRID * _GRID // 8)]).reshape(_GRID, _GRID)
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"mammo-ray").digest(_GRID * _GRID // 8), np.uint8))
+    scramble = bits.view(np.int8).reshape(_GRID, _GRID) * 2 - 1
     return np.packbits(cv2.dct(votes * scramble)[1::2, 1::2] > 0).tobytes()
-
-
-def same_pictures(a: Sequence[bytes], b: Sequence[bytes]) -> list[tuple[int, int]]:
-    """Every pair of positions in `a` and `b` whose signatures are of one picture."""
-    if not (len(a) and len(b)):
-        return []
-    left, right = _signs(a), _signs(b)
-    stride = left.shape[1] // _SCREEN_BITS
-    screen = np.ascontiguousarray(right[:, ::stride].T, np.float32)
-    pairs = []
-    for start in range(0, len(left), _BLOCK):
-        near = (
-            left[start : start + _BLOCK, ::stride].astype(np.float32) @ screen >= _SCREEN_FROM * _SCREEN_BITS
-        )
-        for row in np.flatnonzero(near.any(axis=1)).tolist():
-            columns = np.flatnonzero(near[row])
-            agreement = (right[columns] * left[start + row]).mean(axis=1)
-            pairs += [(start + row, column) for column in columns[agreement >= _SAME_FROM].tolist()]
-    return pairs
-
-
-def _signs(signatures: Sequence[bytes]) -> np.ndarray:
-    bits = np.unpackbits(np.frombuffer(b"".join(signatures), np.uint8)).reshape(len(signatures), -1)
-    return bits.view(np.int8) * 2 - 1

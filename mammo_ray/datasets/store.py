@@ -9,17 +9,26 @@ import numpy as np
 from pydantic import BaseModel
 
 from mammo_ray.datasets.identity import IdSpace
-from mammo_ray.errors import UserError
-from mammo_ray.imaging.picture import Picture
+from mammo_ray.errors import DamagedFileError, UserError
+from mammo_ray.imaging.picture import Frame, Picture
 from mammo_ray.storage import Location, Place, Record
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
+FORMAT = 2
 CARD = "card.json"
 UNFINISHED = "unfinished"
 """The folder of an ingest's receipts. It also marks a folder without a card as ours to continue."""
-MASS_CLASSES = ["benign", "malignant"]
+UNITS = ("image", "roi", "cell")
+LABELS = ["benign", "malignant", "normal"]
+NORMAL = LABELS.index("normal")
+RECOGNISING = ["signature", "landmarks", "aliases"]
+"""Columns by which a patient or a picture is known again. They stay out of a run's tables and of scores."""
+# What format 1 lacks, and a dataset of cells has no use for.
+_OPTIONAL = dict.fromkeys(("exam_id", "finding", "aliases", "landmarks")) | {"is_tissue": True}
+_MEND = "Run the ingest command that made the dataset again, or restore the file from a copy."
 
 
 class Exclusion(BaseModel):
@@ -38,10 +47,9 @@ class Counts(BaseModel):
     """Samples in each class."""
 
 
-class Card(Record):
+class Card(Record, IdSpace):
+    format: int = FORMAT
     kind: Literal["mammograms", "cells"]
-    source: str | None
-    """Names the namespace of the patient ids."""
     fingerprint: str
     """Of the samples and their pixels; not of paths, times or the division into shards."""
     classes: list[str]
@@ -52,15 +60,15 @@ class Card(Record):
     notes: list[str]
     excluded: list[Exclusion]
     counts: Counts
-    id_key: str | None
-    """Where ids are keyed hashes: a check value by which two keys can be told apart."""
-    collections: tuple[str, ...] = ()
-    """The public collections that rows came from, whatever the source is called."""
     request: str
     """Of the files and options that were ingested, to recognise the same command again."""
     samples_file: str
     shards: dict[str, list[str]]
     """For each unit, the names of its shards."""
+    pixel_fingerprints: dict[str, str] = {}
+    """For each unit, of its pictures alone."""
+    checksums: dict[str, str] = {}
+    """By path within the dataset."""
 
     @property
     def ids(self) -> IdSpace:
@@ -68,7 +76,28 @@ class Card(Record):
 
 
 @dataclass(frozen=True)
+class ParquetFile:
+    """A shard or the table of samples."""
+
+    file: Location
+    checksum: str | None
+
+    def read(self, **options: Any) -> "pa.Table":
+        """`options` are those of `pyarrow.parquet.read_table`."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        data = self.file.read_checked(self.checksum, _MEND)
+        try:
+            return pq.read_table(pa.BufferReader(data), **options)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise DamagedFileError.of(self.file, _MEND) from error
+
+
+@dataclass(frozen=True)
 class StoredDataset:
+    """A dataset that has been ingested. Its `card` describes it, and `samples` is its table."""
+
     location: Location
     card: Card
 
@@ -77,8 +106,12 @@ class StoredDataset:
         """One row for each manifest row or cell patch, without pixels."""
         return self._index.drop(columns="shard")
 
-    def shards(self, unit: str) -> list[Location]:
-        return [shard_file(self.location, unit, name) for name in self.card.shards.get(unit, [])]
+    def shards(self, unit: str) -> list[ParquetFile]:
+        return [self._file(shard_path(unit, name)) for name in self.card.shards.get(unit, [])]
+
+    def pixel_fingerprint(self, unit: str) -> str:
+        """Names the unit's pictures in fits. In format 1 it also covers every column."""
+        return self.card.pixel_fingerprints.get(unit, self.card.fingerprint)
 
     def read_pictures(self, unit: str, ids: Iterable[str]) -> dict[str, Picture]:
         """Pictures by `image_id` for the unit `image`, and by `sample_id` otherwise."""
@@ -87,21 +120,43 @@ class StoredDataset:
         column = picture_column(unit)
         pictures: dict[str, Picture] = {}
         for name, here in index[index[column].isin(wanted)].groupby("shard")[column]:
-            table = self._read(shard_file(self.location, unit, str(name)), filters=[("id", "in", list(here))])
-            pictures |= {row["id"]: picture_from_row(row) for row in table.to_dict("records")}
+            table = self._file(shard_path(unit, str(name))).read(filters=[("id", "in", list(here))])
+            pictures |= {row["id"]: picture_from_row(row) for row in table.to_pylist()}
         return {key: pictures[key] for key in wanted}
+
+    def require_shards(self) -> None:
+        """Finds a missing or cut shard from one listing. Other damage shows when the shard is read."""
+        for unit in self.card.shards:
+            stamps = (self.location / unit).stamps()
+            for shard in self.shards(unit):
+                size = stamps.get(shard.file.name, "").partition(" ")[0]
+                if not size or not (shard.checksum or f"{size} ").startswith(f"{size} "):
+                    raise DamagedFileError.of(shard.file, _MEND)
+
+    def damaged_files(self) -> list[Location]:
+        """Reads every file."""
+        damaged = []
+        for each in (self._file(self.card.samples_file), *(s for unit in UNITS for s in self.shards(unit))):
+            try:
+                each.read(columns=[] if each.checksum else None)
+            except DamagedFileError:
+                damaged.append(each.file)
+        return damaged
 
     @cached_property
     def _index(self) -> "pd.DataFrame":
-        return with_none(self._read(self.location / self.card.samples_file))
+        table = self._file(self.card.samples_file).read().to_pandas()
+        if self.card.format == 1:
+            # These were the user's own column names then.
+            table = table.rename(
+                columns={name: f"user_{name}" for name in ("aliases", "landmarks", "is_tissue")}
+            )
+        return with_none(
+            table.assign(**{name: value for name, value in _OPTIONAL.items() if name not in table})
+        )
 
-    def _read(self, file: Location, **options: Any) -> "pd.DataFrame":
-        try:
-            return file.read_table(**options)
-        except (FileNotFoundError, ValueError) as error:
-            raise UserError(
-                f"{file} is missing or damaged, so the dataset is incomplete. Copy it again or ingest afresh."
-            ) from error
+    def _file(self, path: str) -> ParquetFile:
+        return ParquetFile(self.location / path, self.card.checksums.get(path))
 
 
 def is_dataset(location: Location) -> bool:
@@ -123,8 +178,8 @@ def picture_column(unit: str) -> str:
     return "image_id" if unit == "image" else "sample_id"
 
 
-def shard_file(dataset: Location, unit: str, name: str) -> Location:
-    return dataset / f"{unit}/{name}.parquet"
+def shard_path(unit: str, name: str) -> str:
+    return f"{unit}/{name}.parquet"
 
 
 def with_none(samples: "pd.DataFrame") -> "pd.DataFrame":
@@ -134,14 +189,13 @@ def with_none(samples: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def picture_from_row(row: Mapping[str, Any]) -> Picture:
-    def known(name: str) -> float | None:
-        return None if row[name] is None or np.isnan(row[name]) else float(row[name])
+    pixels = np.frombuffer(row["pixels"], "<u2").reshape(row["height"], row["width"])
+    frame = Frame(tuple(row["origin"]), tuple(row["step"])) if row.get("origin") else None
+    sizes = row["spacing_mm"], row["lesion_width"], row["lesion_height"]
+    return Picture(pixels, *sizes, row.get("pixel_aspect", 1), frame)
 
-    pixels = np.frombuffer(row["pixels"], "<u2").reshape(int(row["height"]), int(row["width"]))
-    return Picture(pixels, known("spacing_mm"), known("lesion_width"), known("lesion_height"))
 
-
-def row_from_picture(key: str, picture: Picture, outline: np.ndarray | None = None) -> dict[str, Any]:
+def row_from_picture(key: str, picture: Picture) -> dict[str, Any]:
     height, width = picture.pixels.shape
     return {
         "id": key,
@@ -149,7 +203,9 @@ def row_from_picture(key: str, picture: Picture, outline: np.ndarray | None = No
         "width": width,
         "pixels": picture.pixels.astype("<u2", copy=False).tobytes(),
         "spacing_mm": picture.spacing_mm,
+        "pixel_aspect": picture.pixel_aspect,
+        "origin": picture.frame and picture.frame.origin,
+        "step": picture.frame and picture.frame.step,
         "lesion_width": picture.lesion_width,
         "lesion_height": picture.lesion_height,
-        "outline": None if outline is None else outline.astype("<f4").tobytes(),
     }

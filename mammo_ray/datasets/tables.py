@@ -41,6 +41,10 @@ class Row:
         """The cell, or nothing where it holds a spreadsheet's or R's mark for a missing value."""
         return "" if self[column].lower() in _NOT_GIVEN else self[column]
 
+    def patient(self, column: str = "patient_id") -> str:
+        """As `given`, but NA may be someone's initials. Taking it as one patient cannot leak."""
+        return self[column] if self[column].lower() == "na" else self.given(column)
+
     def number(self, column: str) -> float | None:
         text = self.given(column)
         if not text:
@@ -71,7 +75,11 @@ def read_table(file: Location, *headers: Sequence[str], wanted: str = "") -> lis
 
     Rows are numbered as a spreadsheet shows them. Column names are in lower case, with `_` for spaces.
     """
-    data = _read(file)
+    return parse_table(_read(file), file, *headers, wanted=wanted)
+
+
+def parse_table(data: bytes, file: object, *headers: Sequence[str], wanted: str = "") -> list[Row]:
+    """`file` names the table in messages."""
     if data.startswith((_ZIP, _OLD_EXCEL)):
         readings: Iterable[Iterator[list[str]]] = [_sheet(file, data)]
     else:
@@ -91,7 +99,7 @@ def read_table(file: Location, *headers: Sequence[str], wanted: str = "") -> lis
     )
 
 
-def _decode(file: Location, data: bytes) -> str:
+def _decode(file: object, data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -123,14 +131,14 @@ def _read(file: Location) -> bytes:
         raise UserError(f"{file} is not a file that you can read. Give a CSV or Excel table.") from error
 
 
-def _too_large(file: Location) -> UserError:
+def _too_large(file: object) -> UserError:
     return UserError(
         f"{file} is past the limit of {MAX_ROWS:,} rows or {MAX_BYTES // 10**6} MB for a table. "
         "Divide it by patient, and give a study the parts under one name."
     )
 
 
-def _records(file: Location, text: str, separator: str) -> Iterator[list[str]]:
+def _records(file: object, text: str, separator: str) -> Iterator[list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
         for record in reader:
@@ -144,7 +152,7 @@ def _records(file: Location, text: str, separator: str) -> Iterator[list[str]]:
         raise UserError(f"{file} is not CSV near line {reader.line_num} ({error}). Save it again.") from error
 
 
-def _sheet(file: Location, data: bytes) -> Iterator[list[str]]:
+def _sheet(file: object, data: bytes) -> Iterator[list[str]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -162,7 +170,7 @@ def _sheet(file: Location, data: bytes) -> Iterator[list[str]]:
     return ([str(cell) for cell in record] for record in sheet.to_python(skip_empty_area=False))
 
 
-def _rows(file: Location, names: list[str], records: Iterable[tuple[int, list[str]]]) -> list[Row]:
+def _rows(file: object, names: list[str], records: Iterable[tuple[int, list[str]]]) -> list[Row]:
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise UserError(f"{file} has more than one column called {', '.join(twice)}. Rename or remove one.")
     width = max(place for place, name in enumerate(names, 1) if name)

@@ -17,7 +17,8 @@ def cause_of(error: BaseException) -> str:
     """Ray wraps an exception in its own, with tracebacks and advice."""
     text = "".join(traceback.format_exception_only(error))
     causes = _EXCEPTION_NOT_RAYS.findall(text)
-    return causes[-1] if causes else text.splitlines()[0]
+    cause = causes[-1] if causes else text.splitlines()[0]
+    return re.sub(r".*mammo_ray\.errors\.\w+: ", "", cause)
 
 
 @contextmanager

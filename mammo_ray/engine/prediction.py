@@ -12,7 +12,8 @@ import torch
 from mammo_ray.engine.capacity import Capacity
 from mammo_ray.engine.failures import stopping_plainly
 from mammo_ray.inference.model import load_model
-from mammo_ray.inference.scoring import Part, score_here
+from mammo_ray.inference.scoring import score_here
+from mammo_ray.inference.sources import SourcePart
 from mammo_ray.storage import Location
 
 _MOST_SCORERS = 8
@@ -20,7 +21,7 @@ _THREADS = 2
 
 
 class _Scorer:
-    def __init__(self, model: Location, parts: Sequence[Part], explain: Location | None) -> None:
+    def __init__(self, model: Location, parts: Sequence[SourcePart], explain: Location | None) -> None:
         torch.set_num_threads(_THREADS)
         self._model, self._parts, self._explain = load_model(model), parts, explain
 
@@ -30,7 +31,7 @@ class _Scorer:
 
 
 def score_with_ray(
-    model: Location, parts: Sequence[Part], explain: Location | None, capacity: Capacity
+    model: Location, parts: Sequence[SourcePart], explain: Location | None, capacity: Capacity
 ) -> Iterator[pd.DataFrame]:
     cpus = min(_THREADS, max(machine.cpus for machine in capacity.machines))
     room = capacity.gpus or capacity.cpus // max(cpus, 1)

@@ -19,6 +19,7 @@ from unittest import mock
 
 import psutil
 
+from mammo_ray.scratch import scratch_folder
 from mammo_ray.storage import Location
 from mammo_ray.training.allocator import KEEP_FREED_MEMORY
 
@@ -111,9 +112,8 @@ def _started(dashboard: bool) -> Iterator[None]:
     # The user's program may have imported Ray before the switches above were set.
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
-    before = set(psutil.Process().children(recursive=True))
-    # Ray's socket paths must stay short, and spilled objects hold patient data, so this folder is removed.
-    with tempfile.TemporaryDirectory(prefix="mr", dir="/tmp", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as folder:
+        scratch, before = str(folder), set(psutil.Process().children(recursive=True))
         # Without this file in HOME, Ray asks the cloud metadata addresses where it is running.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         try:

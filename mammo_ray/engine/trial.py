@@ -25,6 +25,7 @@ from mammo_ray.engine.pipelines import only_pictures
 from mammo_ray.engine.placement import Placement
 from mammo_ray.engine.rendezvous import FileRendezvous
 from mammo_ray.engine.worker import DATASET, OUT_OF_MEMORY, Assignment
+from mammo_ray.errors import DamagedFileError, NoRoomError
 from mammo_ray.settings import Resources
 from mammo_ray.storage import Location
 from mammo_ray.studies.agenda import Trial
@@ -75,13 +76,15 @@ class _PauseBeforeRestart(WorkerGroupCallback):
         self._started = True
 
 
-class _StopWhenOutOfMemory(UserCallback):
-    """The same batch would not fit on a second try either. An error in a callback ends a run without retries."""
+class _StopWhenHopeless(UserCallback):
+    """A second try mends neither a full card or disk nor a damaged file. A callback's error stops the retries."""
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():
-            if OUT_OF_MEMORY in str(error):
-                raise MemoryError(str(error))
+            if any(
+                words in str(error) for words in (OUT_OF_MEMORY, NoRoomError.WORDS, DamagedFileError.WORDS)
+            ):
+                raise RuntimeError(cause_of(error))
 
 
 class FitFailedError(Exception):
@@ -126,7 +129,7 @@ def _trainer(name: str, trial: Trial, task: Task, shared: Shared) -> TorchTraine
             storage_filesystem=shared.logs.arrow_filesystem(),
             # Train counts each minute without a machine as a controller failure. The monitor limits that wait.
             failure_config=FailureConfig(max_failures=resources.retries, controller_failure_limit=-1),
-            callbacks=[TuneReportCallback(), _StopWhenOutOfMemory(), _PauseBeforeRestart()],  # type: ignore[list-item]
+            callbacks=[TuneReportCallback(), _StopWhenHopeless(), _PauseBeforeRestart()],  # type: ignore[list-item]
         ),
         datasets={DATASET: only_pictures(dataset, trial.rows["picture"]) if trial.until else dataset},
         # Train's own split drops rows and depends on timing. Workers take their shares by seed and epoch.

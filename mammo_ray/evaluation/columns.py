@@ -9,9 +9,26 @@ from mammo_ray.errors import UserError
 from mammo_ray.evaluation.metrics import MIN_CASES
 from mammo_ray.settings import Evaluation
 
-_NOT_DESCRIPTIVE = {"sample_id", "image_id", "lesion_id", "patient_id", "patient", "label", "has_lesion"}
+_NOT_DESCRIPTIVE = {
+    "sample_id",
+    "image_id",
+    "lesion_id",
+    "patient_id",
+    "exam_id",
+    "patient",
+    "label",
+    "has_lesion",
+}
 # Datasets have a table of their own, and the rest are ingest's measurements, not the user's columns.
-_ONLY_WHEN_NAMED = {"dataset", "spacing_mm", "intensity", "source_width", "source_height"}
+_ONLY_WHEN_NAMED = {
+    "dataset",
+    "spacing_mm",
+    "intensity",
+    "is_tissue",
+    "source_width",
+    "source_height",
+    *"xywh",
+}
 _MOST_GROUPS = 12
 _MISSING, _RARE = "(not given)", "(rare values)"
 _BIRADS_NAME = re.compile(r"bi[-_ ]?rads|assessment", re.IGNORECASE)

@@ -1,11 +1,13 @@
 """DICOM files: what is refused from the header, what the header says, and the pixels."""
 
+import re
 from typing import IO
 
 import imagecodecs
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_has_tag, dictionary_VR
 from pydicom.encaps import generate_frames
 from pydicom.pixels import pixel_array
 
@@ -22,6 +24,13 @@ _TOMOSYNTHESIS = {
     uid.BreastProjectionXRayImageStorageForPresentation,
     uid.BreastProjectionXRayImageStorageForProcessing,
 }
+_OTHER_KIND_OF_IMAGE = re.compile(r"\b(CT|MR|US|PET|XA|Ultrasound|Tomography|Nuclear|Angiographic)\b")
+# Terms of ImageType (PS3.3 C.8.11.7.1.4), with the makers' own.
+_TOMOSYNTHESIS_TERMS = {"TOMOSYNTHESIS", "TOMO_PROJ", "TOMO", "PROJECTION", "VOLUME", "AXIAL"}
+_SUBTRACTION_TERMS = {"SUBTRACTION", "RECOMBINED", "HIGH_ENERGY", "DES", "ADDITION"}
+_SYNTHETIC = re.compile(r"GENERATED_2D|C-VIEW|V-PREVIEW|INSIGHT[ _]2D|TOMO_2D|(?<!TOMO)SYNTH")
+# Where a tomosynthesis file keeps what a mammogram has at the top level.
+_FUNCTIONAL_GROUPS = ("PixelMeasuresSequence", "FrameVOILUTSequence", "FrameAnatomySequence")
 # SNOMED CT codes, then the SNOMED RT codes that older units write.
 _VIEW_CODES = {
     "CC": ("399162004", "R-10242"),
@@ -58,14 +67,35 @@ def read_attributes(file: IO[bytes], pixels: bool = False) -> Dataset:
         dataset.file_meta.TransferSyntaxUID = (
             uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         )
+    for keyword in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for frame in (dataset.get(keyword) or [])[:1]:
+            for group in (item for name in _FUNCTIONAL_GROUPS for item in frame.get(name) or []):
+                dataset.update({tag: group.get_item(tag) for tag in group.keys() - dataset.keys()})
+    _use_decimal_points(dataset)
     return dataset
+
+
+def _use_decimal_points(dataset: Dataset) -> None:
+    """A unit set to a European locale writes commas, which pydicom refuses."""
+    for element in list(dataset.values()):
+        has_comma = element.is_raw and element.length < 256 and b"," in (element.value or b"")
+        if has_comma and dictionary_has_tag(element.tag) and dictionary_VR(element.tag) == "DS":
+            # Beside decimal points, a comma can only separate values.
+            mark = b"\\" if b"." in element.value else b"."
+            dataset[element.tag] = element._replace(value=element.value.replace(b",", mark))
 
 
 def header_of(dataset: Dataset) -> Header:
     """Raises ImageError for anything but one processed, two-dimensional picture."""
     sop_class = dataset.get("SOPClassUID")
-    if sop_class in _TOMOSYNTHESIS or int(dataset.get("NumberOfFrames") or 1) > 1:
+    terms = set(_text(dataset, "ImageType").split())
+    from_tomosynthesis = sop_class in _TOMOSYNTHESIS or terms & _TOMOSYNTHESIS_TERMS
+    if (from_tomosynthesis and not _is_synthetic(dataset)) or int(dataset.get("NumberOfFrames") or 1) > 1:
         raise ImageError("it is tomosynthesis or another multi-frame image. Use the 2-D mammogram.")
+    if sop_class and _OTHER_KIND_OF_IMAGE.search(sop_class.name):
+        raise ImageError(f"it is stored as {sop_class.name}, which no mammogram is. Use the 2-D mammogram.")
+    if terms & _SUBTRACTION_TERMS:
+        raise ImageError("it is a contrast subtraction or its high-energy half. Use the low-energy image.")
     if sop_class in _FOR_PROCESSING or _text(dataset, "PresentationIntentType") == "FOR PROCESSING":
         raise ImageError("it holds raw detector values (FOR PROCESSING). Use the FOR PRESENTATION image.")
     if not (dataset.get("Rows") and dataset.get("Columns")):
@@ -75,7 +105,9 @@ def header_of(dataset: Dataset) -> Header:
         "",
     ):
         raise ImageError("its pixels are not grey levels of up to 16 bits. Use the original mammogram.")
-    side = _text(dataset, "ImageLaterality") or _text(dataset, "Laterality")
+    side = (
+        _text(dataset, "ImageLaterality") or _text(dataset, "FrameLaterality") or _text(dataset, "Laterality")
+    )
     return Header(
         width=int(dataset.Columns),
         height=int(dataset.Rows),
@@ -83,23 +115,35 @@ def header_of(dataset: Dataset) -> Header:
         vendor=str(dataset.get("Manufacturer") or "").strip() or None,
         laterality=side if side in ("L", "R") else None,
         view=_text(dataset, "ViewPosition") or next(iter(_coded(_views(dataset), _VIEW_CODES)), None),
+        states_polarity=True,
     )
 
 
 def special_views(dataset: Dataset) -> list[str]:
-    """Which of spot, magnified, implant and synthetic this view is."""
+    """Which of spot, magnified, implant, synthetic, contrast and tomosynthesis this view is."""
     modifiers = [item for view in _views(dataset) for item in view.get("ViewModifierCodeSequence") or []]
     kinds = set(_coded([*modifiers, *(dataset.get("ViewModifierCodeSequence") or [])], _MODIFIER_CODES))
-    if float(dataset.get("EstimatedRadiographicMagnificationFactor") or 1) >= _MAGNIFIED_FROM:
+    if _magnification(dataset) >= _MAGNIFIED_FROM:
         kinds.add("magnified")
     if "SPOT" in _text(dataset, "PaddleDescription"):
         kinds.add("spot")
     if _text(dataset, "BreastImplantPresent") == "YES":
         kinds.add("implant")
-    description = f"{_text(dataset, 'ImageType')} {_text(dataset, 'SeriesDescription')}"
-    if any(word in description for word in ("GENERATED_2D", "C-VIEW", "V-PREVIEW", "INSIGHT 2D", "SYNTH")):
+    if {"LOW_ENERGY", "POST_CONTRAST"} & set(_text(dataset, "ImageType").split()):
+        kinds.add("contrast")
+    if _is_synthetic(dataset):
         kinds.add("synthetic")
+    elif re.search(r"TOMO\w* (RECON|PROJ)", _text(dataset, "SeriesDescription")):
+        kinds.add("tomosynthesis")
     return sorted(kinds)
+
+
+def _is_synthetic(dataset: Dataset) -> bool:
+    return bool(_SYNTHETIC.search(f"{_text(dataset, 'ImageType')} {_text(dataset, 'SeriesDescription')}"))
+
+
+def _magnification(dataset: Dataset) -> float:
+    return max(1, float(dataset.get("EstimatedRadiographicMagnificationFactor") or 1))
 
 
 def is_from_a_biopsy(dataset: Dataset) -> bool:
@@ -118,7 +162,14 @@ def decode(file: IO[bytes]) -> Scan:
         raise ImageError("its pixels do not have the size that its header states. Export it again.")
     if codes.ndim == 3:
         return Scan(grey_levels(codes, white=(1 << dataset.BitsStored) - 1), header)
-    return Scan(look_up(grey_table(dataset), codes.astype(np.uint16, copy=False)), header)
+    bits = int(dataset.BitsStored)
+    # Only uncompressed pixels can carry stray high bits. A stream that is deeper than its header is right.
+    if dataset.file_meta.TransferSyntaxUID in (*uid.JPEG2000TransferSyntaxes, *uid.JPEGTransferSyntaxes):
+        signed = codes.dtype.kind == "i"
+        if signed or dataset.get("PixelRepresentation") != 1:
+            bits = max(bits, max(int(codes.max()), -1 - int(codes.min())).bit_length() + signed)
+    codes = codes.astype(np.uint16, copy=False)
+    return Scan(look_up(grey_table(dataset, codes, bits), codes), header)
 
 
 def _stored_codes(dataset: Dataset) -> np.ndarray:
@@ -152,8 +203,9 @@ def _require_end(stream: bytes) -> None:
 
 def _spacing(dataset: Dataset) -> tuple[float, float] | None:
     low, high = SPACING_RANGE_MM
-    for keyword in ("PixelSpacing", "ImagerPixelSpacing"):
-        values = [float(value or 0) for value in values_of(dataset, keyword)]
+    # The second is measured at the detector, where the breast's shadow is larger than the breast.
+    for keyword, factor in (("PixelSpacing", 1), ("ImagerPixelSpacing", _magnification(dataset))):
+        values = [float(value or 0) / factor for value in values_of(dataset, keyword)]
         if values and all(low <= value <= high for value in values):
             return values[-1], values[0]
     return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from mammo_ray.imaging.picture import Picture
+from mammo_ray.imaging.picture import Frame, Picture
 from mammo_ray.imaging.scan import WHITE, ImageError
 
 CONTEXT = 4
@@ -29,6 +29,19 @@ class Box(NamedTuple):
     def centre(self) -> tuple[float, float]:
         return self.x + self.w / 2, self.y + self.h / 2
 
+    @property
+    def corners(self) -> np.ndarray:
+        """Top left and bottom right, each as x, y."""
+        return np.array([(self.x, self.y), (self.x + self.w, self.y + self.h)])
+
+    @classmethod
+    def between(cls, corners: np.ndarray) -> "Box":
+        return cls(*corners[0].tolist(), *(corners[1] - corners[0]).tolist())
+
+    def clipped(self, width: int, height: int) -> "Box":
+        inside = self.corners.clip(0, (width, height))
+        return self if (inside == self.corners).all() else self.between(inside)
+
     @classmethod
     def around(cls, outline: np.ndarray) -> "Box":
         """Of the pixels that an outline passes through, given as x, y indices."""
@@ -36,10 +49,8 @@ class Box(NamedTuple):
         return cls(float(x), float(y), float(w), float(h))
 
 
-def crop_lesion(
-    levels: np.ndarray, box: Box, spacing_mm: tuple[float, float] | None, outline: np.ndarray | None = None
-) -> tuple[Picture, np.ndarray | None]:
-    """The square centred on the box, black past the image's edge, and the outline in its coordinates."""
+def crop_lesion(levels: np.ndarray, box: Box, spacing_mm: tuple[float, float] | None) -> Picture:
+    """The square centred on the box, black past the image's edge."""
     step_x, step_y = spacing_mm or (1.0, 1.0)
     side = max(CONTEXT * max(box.w * step_x, box.h * step_y), LEAST_SIDE_MM if spacing_mm else 0)
     step = max(min(step_x, step_y), side / MOST_PIXELS)
@@ -53,21 +64,9 @@ def crop_lesion(
     strip = _mix(levels[:, left : columns.max() + 1], rows, row_weights)
     square = _mix(np.ascontiguousarray(strip.T), columns - left, column_weights).T
     pixels = np.ascontiguousarray(np.rint(np.clip(square, 0, WHITE)), np.uint16)
-    picture = Picture(
-        pixels, step if spacing_mm else None, float(box.w / stride[0]), float(box.h / stride[1])
-    )
-    return picture, None if outline is None else (outline + 0.5 - corner) / stride
-
-
-def require_tissue(levels: np.ndarray, box: Box) -> None:
-    """A network gives a score for air too, and it would look like any other."""
-    rows = slice(max(0, math.floor(box.y)), math.ceil(box.y + box.h))
-    columns = slice(max(0, math.floor(box.x)), math.ceil(box.x + box.w))
-    if not levels[rows, columns].any():
-        raise ImageError(
-            f"the lesion at x {box.x:.0f}, y {box.y:.0f} lies wholly in the black background. "
-            "Check its position: x runs right and y down, from the top left."
-        )
+    frame = Frame((float(corner[0]), float(corner[1])), (float(stride[0]), float(stride[1])))
+    width, height = float(box.w / stride[0]), float(box.h / stride[1])
+    return Picture(pixels, step if spacing_mm else None, width, height, frame=frame)
 
 
 def is_mask(levels: np.ndarray) -> bool:

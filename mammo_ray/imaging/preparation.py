@@ -5,31 +5,37 @@ import numpy as np
 
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
+from mammo_ray.imaging.resizing import resize
 from mammo_ray.settings import Input
 
 
 def prepare(picture: Picture, settings: Input) -> np.ndarray:
     """uint16 pixels of `settings.prepared_shape`."""
     if isinstance(settings.size, tuple):
-        return _in_proportion(picture.pixels, settings)
-    pixels = _lesion_window(picture, settings) if settings.unit == "roi" else picture.pixels
-    return _equalised(_resized(pixels, *settings.prepared_shape), settings)
+        return _in_proportion(picture, settings)
+    region = Picture(_lesion_window(picture, settings)) if settings.unit == "roi" else picture
+    return _equalised(_resized(region, *settings.prepared_shape), settings)
 
 
-def _in_proportion(pixels: np.ndarray, settings: Input) -> np.ndarray:
+def _in_proportion(picture: Picture, settings: Input) -> np.ndarray:
     height, width = settings.shape
-    scale = min(height / pixels.shape[0], width / pixels.shape[1])
-    rows, columns = (max(1, round(side * scale)) for side in pixels.shape)
-    breast, half = _resized(pixels, rows, columns), columns // 2
+    extent = picture.pixels.shape[0] * picture.pixel_aspect, picture.pixels.shape[1]
+    scale = min(height / extent[0], width / extent[1])
+    rows, columns = (max(1, round(side * scale)) for side in extent)
+    breast, half = _resized(picture, rows, columns), columns // 2
     if breast[:, :half].sum() < breast[:, columns - half :].sum():
         breast = np.ascontiguousarray(breast[:, ::-1])
     above = (height - rows) // 2
     return np.pad(_equalised(breast, settings), ((above, height - rows - above), (0, width - columns)))
 
 
-def _resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+def _resized(picture: Picture, height: int, width: int) -> np.ndarray:
+    pixels = picture.pixels
     if pixels.shape == (height, width):
         return pixels
+    # A breast of format 2 may shrink along one axis and grow along the other.
+    if picture.frame:
+        return resize(pixels, width, height)
     shrinking = pixels.shape[0] > height and pixels.shape[1] > width
     return cv2.resize(
         pixels, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR

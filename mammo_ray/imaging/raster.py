@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from mammo_ray.imaging.scan import CUT_SHORT, WHITE, Header, ImageError, Scan, look_up, to_levels
+from mammo_ray.imaging.scan import CUT_SHORT, WHITE, Header, ImageError, Scan, bits_in_use, look_up, to_levels
 
 SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 
@@ -60,7 +60,7 @@ def grey_levels(values: np.ndarray, white: int | None = None) -> np.ndarray:
         raise ImageError("its values do not lie within 0 and 65,535. Save it with 8 or 16 unsigned bits.")
     if values.dtype.kind == "f" and high <= 1:
         return to_levels(values)
-    white = white or next(top for top in (255, 1023, 4095, 16383, WHITE) if high <= top)
+    white = white or (1 << bits_in_use(high)) - 1
     codes = values if values.dtype.kind == "u" else values.astype(np.uint16)
     return look_up(to_levels(np.arange(white + 1) / white), codes)
 

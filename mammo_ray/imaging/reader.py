@@ -8,6 +8,7 @@ from typing import IO
 
 from mammo_ray.imaging import dicom, ljpeg, raster
 from mammo_ray.imaging.scan import Header, ImageError, Scan
+from mammo_ray.imaging.tissue import with_dark_air
 from mammo_ray.storage import Location, Place, is_storage_failure
 
 # pydicom warns of each malformed attribute, quoting its value, which may identify a patient.
@@ -16,8 +17,27 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"(pydicom|PIL)\b
 
 
 def read_image(path: Place) -> Scan:
-    """Decode a DICOM, PNG, TIFF, PGM, JPEG or DDSM LJPEG file, local or in S3."""
+    """Decode a mammogram, as ingest and prediction do. A negative is inverted.
+
+    Args:
+        path: A DICOM, PNG, TIFF, PGM, JPEG or DDSM LJPEG file, local or in a bucket.
+
+    Returns:
+        Its `pixels` (float32 in 0..1, rows by columns, dense tissue bright), its `spacing_mm` as x, y, and
+        its `vendor`.
+
+    Example:
+        >>> scan = mammo_ray.read_image("left_cc.dcm")
+        >>> rows, columns = scan.pixels.shape
+    """
     file = Location.of(path)
+    scan = decode_file(file)
+    with naming(file):
+        return Scan(with_dark_air(scan.levels, scan.header.states_polarity), scan.header)
+
+
+def decode_file(file: Location) -> Scan:
+    """For masks and microscope fields, whose white background does not make them negatives."""
     with naming(file):
         if _is_ljpeg(file):
             return ljpeg.decode(file)

@@ -33,6 +33,8 @@ class Header:
     vendor: str | None = None
     laterality: str | None = None
     view: str | None = None
+    states_polarity: bool = False
+    """The file says whether dense tissue is bright, as DICOM does."""
 
     def __post_init__(self) -> None:
         size = f"it has {self.width:,} x {self.height:,} pixels"
@@ -54,6 +56,10 @@ class Scan:
         return self.levels / np.float32(WHITE)
 
     @property
+    def has_8_bits(self) -> bool:
+        return not (self.levels[::5, ::5] % 257).any()
+
+    @property
     def spacing_mm(self) -> tuple[float, float] | None:
         return self.header.spacing_mm
 
@@ -65,6 +71,11 @@ class Scan:
 def to_levels(values: np.ndarray) -> np.ndarray:
     """Values in 0..1 as uint16."""
     return np.rint(np.clip(values, 0, 1) * WHITE).astype(np.uint16)
+
+
+def bits_in_use(brightest: float) -> int:
+    """The least of the usual depths that holds this value."""
+    return next((bits for bits in (8, 10, 12, 14) if brightest < 1 << bits), 16)
 
 
 def look_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """DICOM's grey-level pipeline as one look-up table: modality LUT, VOI, inversion, padding."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 
-from mammo_ray.imaging.scan import to_levels
+from mammo_ray.imaging.scan import bits_in_use, to_levels
 
 
 class _Lut(NamedTuple):
@@ -33,20 +34,39 @@ def values_of(dataset: Dataset, keyword: str) -> list[Any]:
     return list(value) if isinstance(value, MultiValue | list) else [value]
 
 
-def grey_table(dataset: Dataset) -> np.ndarray:
-    """The uint16 level for every 16-bit code. Bits above BitsStored are ignored."""
-    bits = int(dataset.BitsStored)
+def grey_table(dataset: Dataset, codes: np.ndarray, bits: int) -> np.ndarray:
+    """The uint16 level for every 16-bit code, given the image's own `codes`. Higher `bits` are ignored."""
     stored = _as_stored(np.arange(1 << 16), bits, signed=dataset.get("PixelRepresentation") == 1)
-    shown = _voi(dataset, _modality(dataset, stored))
+    padding = _padding(dataset, stored)
+    sample = codes[:: max(1, len(codes) // 256), :: max(1, len(codes) // 256)].ravel()
+    sample = sample[~padding[sample]] if not padding[sample].all() else sample
     # MONOCHROME1 and an INVERSE shape say the same thing, so together they still invert once.
-    if dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE":
-        shown = 1 - shown
-    if padding := values_of(dataset, "PixelPaddingValue"):
-        ends = np.array(padding + values_of(dataset, "PixelPaddingRangeLimit"))
-        if stored.min() < 0:
-            ends = _as_stored(ends, 16, signed=True)
-        shown[(stored >= ends.min()) & (stored <= ends.max())] = 0
+    inverted = (
+        dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
+    )
+
+    for voi in _vois(dataset, stored, stored[sample]):
+        shown = 1 - voi if inverted else voi
+        if _shows_tissue(shown[sample], stored[sample]):
+            break
+    shown[padding] = 0
     return to_levels(shown)
+
+
+def _shows_tissue(shown: np.ndarray, stored: np.ndarray) -> bool:
+    """False where a VOI misses the pixels, and leaves next to nothing, or a white silhouette in black air."""
+    lit = shown > shown.min() + 0.01
+    has_air = np.mean(np.abs(stored - np.median(stored[~lit])) <= 0.03 * np.ptp(stored)) > 0.08
+    return bool(np.ptp(shown) > 1 / 8 and not (has_air and np.mean(shown > 0.99) > lit.mean() / 2))
+
+
+def _padding(dataset: Dataset, stored: np.ndarray) -> np.ndarray:
+    if not (padding := values_of(dataset, "PixelPaddingValue")):
+        return np.zeros(len(stored), bool)
+    ends = np.array(padding + values_of(dataset, "PixelPaddingRangeLimit"))
+    if stored.min() < 0:
+        ends = _as_stored(ends, 16, signed=True)
+    return (stored >= ends.min()) & (stored <= ends.max())
 
 
 def _as_stored(codes: np.ndarray, bits: int, signed: bool) -> np.ndarray:
@@ -61,20 +81,26 @@ def _modality(dataset: Dataset, stored: np.ndarray) -> np.ndarray:
     return stored * float(slope) + float(intercept)
 
 
-def _voi(dataset: Dataset, values: np.ndarray) -> np.ndarray:
-    """The first VOI LUT; else the first window with a width; else the whole range. In 0..1."""
+def _vois(dataset: Dataset, stored: np.ndarray, used: np.ndarray) -> Iterator[np.ndarray]:
+    """In order of preference, and in 0..1: the first VOI LUT, each window, and the range in use."""
+    values = _modality(dataset, stored)
     if lut := _first_lut(dataset, "VOILUTSequence"):
-        return lut.apply(values) / lut.white
+        yield lut.apply(values) / lut.white
     function = str(dataset.get("VOILUTFunction") or "LINEAR").upper()
     windows = zip(values_of(dataset, "WindowCenter"), values_of(dataset, "WindowWidth"), strict=False)
     for centre, width in ((float(c), float(w)) for c, w in windows if c != "" and w != ""):
         if function == "SIGMOID" and width > 0:
-            return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
-        if function == "LINEAR_EXACT" and width > 0:
-            return np.clip((values - centre) / width + 0.5, 0, 1)
-        if width > 1:
-            return np.clip((values - centre + 0.5) / (width - 1) + 0.5, 0, 1)
-    return (values - values.min()) / max(np.ptp(values), 1e-9)
+            yield 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
+        elif function == "LINEAR_EXACT" and width > 0:
+            yield np.clip((values - centre) / width + 0.5, 0, 1)
+        elif width > 1:
+            yield np.clip((values - centre + 0.5) / (width - 1) + 0.5, 0, 1)
+    if used.min() < 0:
+        half = 1 << bits_in_use(2 * max(used.max(), -used.min() - 1)) - 1
+        in_use = values[(stored >= -half) & (stored < half)]
+    else:
+        in_use = values[(stored >= 0) & (stored < 1 << bits_in_use(used.max()))]
+    yield np.clip((values - in_use.min()) / max(np.ptp(in_use), 1e-9), 0, 1)
 
 
 def _first_lut(dataset: Dataset, keyword: str) -> _Lut | None:

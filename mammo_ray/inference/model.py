@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
 
-from mammo_ray.errors import UserError
+from mammo_ray.errors import DamagedFileError
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.imaging.preparation import prepare
 from mammo_ray.inference.record import ModelRecord, SavedNetwork, read_model_record
@@ -25,6 +25,8 @@ from mammo_ray.training.device import Compute
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mammo_ray.inference.sources import Scorable
 
 _VIEWS_AT_ONCE = 32
 
@@ -84,26 +86,26 @@ class Model:
 
     def predict(
         self,
-        source: Place,
+        source: "Scorable",
         box: tuple[float, float, float, float] | None = None,
         spacing_mm: tuple[float, float] | None = None,
     ) -> "pd.DataFrame":
         """The rows of `scores.csv` for an image, a manifest or a dataset, computed in this process."""
-        from mammo_ray.inference.scoring import open_source, score_here, scores_table
+        from mammo_ray.inference.scoring import score_here, scores_table
+        from mammo_ray.inference.sources import open_source
 
-        opened = open_source(Location.of(source), self.record, box, spacing_mm)
+        opened = open_source(source, self.record, box, spacing_mm)
         return scores_table(list(score_here(self, opened.parts, explain=None)), opened, self.record)
 
     def _classifier(self, saved: SavedNetwork) -> Classifier:
         classifier = copy.deepcopy(_blank(saved.stage))
-        for module, name in ((classifier.backbone, saved.backbone), (classifier.head, saved.head)):
-            with self._files.get(name, self.folder / name).as_local_file() as path:
-                try:
-                    module.load_state_dict(load_file(path), assign=True)
-                except (SafetensorError, RuntimeError) as error:
-                    raise UserError(
-                        f"The weights {self.folder / name} are damaged. Copy them again."
-                    ) from error
+        for part, name in (("backbone", saved.backbone), ("head", saved.head)):
+            file, remedy = self._files.get(name, self.folder / name), "Copy the model again."
+            try:
+                weights = load(file.read_checked(saved.checksums.get(part), remedy))
+                getattr(classifier, part).load_state_dict(weights, assign=True)
+            except (SafetensorError, RuntimeError) as error:
+                raise DamagedFileError.of(file, remedy) from error
         return classifier
 
 

@@ -14,11 +14,10 @@ from mammo_ray.inference.record import MODEL_RECORD, ModelRecord, SavedFold, Sav
 from mammo_ray.storage import Location, record_bytes
 from mammo_ray.studies.agenda import Agenda
 from mammo_ray.studies.cohort import Cohort
-from mammo_ray.studies.fit_store import Part
+from mammo_ray.studies.fit_store import PARTS, Part
 from mammo_ray.studies.plan import Fit
 from mammo_ray.studies.predictions import ScoredFold
 
-_PARTS: tuple[Part, ...] = ("backbone", "head")
 _HEADLINES = ("auc", "sensitivity", "specificity", "accuracy", "average_precision", "brier")
 
 
@@ -39,11 +38,12 @@ class Packager:
         return files
 
     def weights(self, fold: ScoredFold) -> dict[str, Location]:
-        return {self._file(fit, part): self.agenda.weights(fit, part) for fit in fold.fits for part in _PARTS}
+        return {self._file(fit, part): self.agenda.weights(fit, part) for fit in fold.fits for part in PARTS}
 
     def record(self, folds: Sequence[ScoredFold], nested: bool = False) -> ModelRecord:
         chains = [each for fold in folds for fit in fold.fits for each in (*fit.ancestors, fit)]
         rows = pd.concat([fit.partition.learning for fit in chains if fit.stage.input.unit != "cell"])
+        samples = self.cohort.samples_of(rows)
         cards = [self.cohort.datasets[name].card for name in rows["dataset"].unique()]
         earlier = [self.ancestor] if self.ancestor else []
         figures = self.results["arms"][folds[0].arm]
@@ -55,10 +55,12 @@ class Packager:
             folds=[self._saved(fold, f"fold-{fold.fold}/" if nested else "") for fold in folds],
             threshold=fmean(fold.threshold for fold in folds),
             lesion_threshold=fmean(fold.lesion_threshold for fold in folds),
-            trained_on=self._seen(rows, "train") + [seen for each in earlier for seen in each.trained_on],
-            validated_on=self._seen(rows, "validation")
+            trained_on=self._seen(samples, "train") + [seen for each in earlier for seen in each.trained_on],
+            validated_on=self._seen(samples, "validation")
             + [seen for each in earlier for seen in each.validated_on],
-            domain=Domain.of(rows, [each.domain for each in earlier]),
+            domain=Domain.of(samples, [each.domain for each in earlier]),
+            picture_format=max(card.format for card in cards),
+            normal_images=self.cohort.study.normal_images,
             phantom=any(card.phantom for card in cards),
             metrics={name: value for name, value in figures.items() if name in _HEADLINES},
         )
@@ -67,13 +69,16 @@ class Packager:
         return {MODEL_RECORD: record_bytes(record), "model-card.md": model_card(record, self.cohort).encode()}
 
     def _seen(self, rows: pd.DataFrame, role: str) -> list[Seen]:
-        parts = rows[rows["role"] == role].drop_duplicates("picture").groupby("dataset")
+        parts = rows[rows["role"] == role].groupby("dataset")
         return [Seen.of(part, self.cohort.datasets[str(name)].card.ids) for name, part in parts]
 
     def _saved(self, fold: ScoredFold, prefix: str) -> SavedFold:
         networks = [
             SavedNetwork(
-                fit=fit.name, stage=fit.stage, **{part: prefix + self._file(fit, part) for part in _PARTS}
+                fit=fit.name,
+                stage=fit.stage,
+                checksums=record.checksums if (record := self.agenda.record(fit)) else {},
+                **{part: prefix + self._file(fit, part) for part in PARTS},
             )
             for fit in fold.fits
         ]

@@ -1,14 +1,16 @@
 """What a model has seen, kept without a readable id."""
 
+import base64
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from mammo_ray.datasets.identity import IdSpace, patient_key
-from mammo_ray.datasets.signatures import same_pictures
+from mammo_ray.datasets.copies import copy_groups
+from mammo_ray.datasets.identity import IdSpace, keys_of, known_ids
 from mammo_ray.naming import digest
 
 # A value may lie this far outside the training range, as a share of the bound, before it is pointed out.
@@ -21,31 +23,45 @@ class Seen(IdSpace):
     salt: str
     patients: list[str]
     signatures: list[str]
+    landmarks: list[str] = []
+    """In base64, one for each signature. Format 1 has none."""
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, ids: IdSpace) -> Self:
-        signatures = sorted({signature.hex() for signature in rows["signature"]})
+    def of(cls, samples: pd.DataFrame, ids: IdSpace) -> Self:
+        pictures = dict(
+            sorted(zip(samples["signature"], (each or b"" for each in samples["landmarks"]), strict=True))
+        )
+        signatures = [signature.hex() for signature in pictures]
         # Salted, so that two models do not show which patients they share.
         salt = digest(signatures)
-        patients = sorted({digest(salt, patient_key(patient_id)) for patient_id in rows["patient_id"]})
-        return cls(**ids.model_dump(), salt=salt, patients=patients, signatures=signatures)
+        return cls(
+            **ids.model_dump(),
+            salt=salt,
+            patients=sorted({digest(salt, key) for _, id_ in known_ids(samples) for key in keys_of(id_)}),
+            signatures=signatures,
+            landmarks=[base64.b64encode(each).decode() for each in pictures.values()],
+        )
 
 
-def overlap(seen: Iterable[Seen], rows: pd.DataFrame, ids: IdSpace) -> np.ndarray:
-    """For each row, whether its patient or its picture is among those seen."""
-    found, patient_ids = np.zeros(len(rows), dtype=bool), rows["patient_id"].dropna().unique()
+def overlap(seen: Sequence[Seen], samples: pd.DataFrame, ids: IdSpace) -> np.ndarray:
+    """For each sample, whether its patient or its picture is among those seen."""
+    patients, spellings = set(), known_ids(samples)
+    for each in (each for each in seen if each.may_share_ids(ids)):
+        known, hashes = set(each.patients), each.hashes_of(spelling for _, spelling in spellings)
+        for patient_id, spelling in spellings:
+            if any(
+                digest(each.salt, key) in known for key in keys_of(spelling) | hashes.get(spelling, set())
+            ):
+                patients.add(patient_id)
+
+    pictures: dict[bytes, bytes] = {}
     for each in seen:
-        if each.may_share_ids(ids):
-            known = set(each.patients)
-            keys = [*((id_, patient_key(id_)) for id_ in patient_ids), *each.hashes_of(patient_ids).items()]
-            found |= (
-                rows["patient_id"]
-                .isin([id_ for id_, key in keys if digest(each.salt, key) in known])
-                .to_numpy()
-            )
-        pairs = same_pictures(list(rows["signature"]), [bytes.fromhex(text) for text in each.signatures])
-        found[[row for row, _ in pairs]] = True
-    return found
+        for signature, landmarks in zip_longest(each.signatures, each.landmarks, fillvalue=""):
+            pictures[bytes.fromhex(signature)] = base64.b64decode(landmarks)
+    firsts = copy_groups([*pictures, *samples["signature"]], [*pictures.values(), *samples["landmarks"]])
+    return samples["patient_id"].isin(patients).to_numpy() | (
+        np.array(firsts[len(pictures) :]) < len(pictures)
+    )
 
 
 def blind_spot(seen: Iterable[Seen], ids: IdSpace) -> str | None:
@@ -59,6 +75,8 @@ class Domain(BaseModel):
     vendors: list[str]
     spacing_mm: tuple[float, float] | None
     intensity: tuple[float, float] | None
+    only_tissue: bool = True
+    """False for a model that has learnt from other pictures than mammograms, and so may judge them."""
 
     @classmethod
     def of(cls, rows: pd.DataFrame, earlier: Sequence["Domain"] = ()) -> Self:
@@ -67,7 +85,12 @@ class Domain(BaseModel):
             return (min(values), max(values)) if values else None
 
         vendors = {*rows["vendor"].dropna(), *(vendor for each in earlier for vendor in each.vendors)}
-        return cls(vendors=sorted(vendors), spacing_mm=span("spacing_mm"), intensity=span("intensity"))
+        return cls(
+            vendors=sorted(vendors),
+            spacing_mm=span("spacing_mm"),
+            intensity=span("intensity"),
+            only_tissue=rows["is_tissue"].mean() > 0.9,
+        )
 
     def departures(self, rows: pd.DataFrame) -> dict[str, pd.Series]:
         """For each way of lying outside the training data, in words, the rows that do."""

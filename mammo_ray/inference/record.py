@@ -19,6 +19,8 @@ class SavedNetwork(BaseModel):
     backbone: str
     head: str
     """Both are safetensors files, named relative to the record."""
+    checksums: dict[str, str] = {}
+    """For `backbone` and `head`."""
 
 
 class SavedFold(BaseModel):
@@ -32,6 +34,7 @@ class SavedFold(BaseModel):
 class ModelRecord(Record):
     """The model's score is the mean of its folds' calibrated probabilities."""
 
+    format: int = 2
     version: str
     study: str
     arm: str
@@ -43,6 +46,9 @@ class ModelRecord(Record):
     validated_on: list[Seen]
     """Both include what the models that it started from saw."""
     domain: Domain
+    picture_format: int = 1
+    """Of the datasets that it learnt from. New files are cropped as those were."""
+    normal_images: str = "leave_out"
     phantom: bool
     metrics: dict[str, Any]
     """The arm's entry in the run's `results.json`, as far as it is headline figures."""

@@ -7,7 +7,7 @@ from mammo_ray.naming import digest
 from mammo_ray.settings import Network, Stage
 from mammo_ray.storage import Location
 from mammo_ray.studies.cohort import Cohort
-from mammo_ray.studies.fit_store import FitStore
+from mammo_ray.studies.fit_store import PARTS, FitStore, holds_weights
 from mammo_ray.studies.plan import Origin
 
 
@@ -58,12 +58,11 @@ class StartingModel:
     def copy_weights(self, store: FitStore) -> None:
         """Into the run folder, which workers can reach wherever the model lies."""
         for origin, saved in self._used.items():
-            for target, name in (
-                (store.origin_weights(origin, "backbone"), saved.backbone),
-                (store.origin_weights(origin, "head"), saved.head),
-            ):
-                if not target.exists():
-                    (self.folder / name).copy_to(target)
+            for part in PARTS:
+                target, checksum = store.origin_weights(origin, part), saved.checksums.get(part)
+                if not holds_weights(target, checksum):
+                    file = self.folder / getattr(saved, part)
+                    target.write_bytes(file.read_checked(checksum, "Copy the model again."))
 
 
 def _head(network: Network) -> tuple:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mammo_ray.datasets.audits import join_samples
-from mammo_ray.datasets.store import StoredDataset, open_dataset, picture_column
+from mammo_ray.datasets.store import NORMAL, StoredDataset, open_dataset, picture_column
 from mammo_ray.errors import UserError
 from mammo_ray.naming import digest, stable_numbers
 from mammo_ray.settings import Leak, Scheme, Stage, Study, Unit
@@ -61,6 +61,9 @@ class Cohort:
             for given in {self.given_as[name] for name in mammograms}
         }
         self._require_separate_patients()
+        self._samples = {
+            given: self._usable(rows, given, study) for given, rows in sorted(self._samples.items())
+        }
         method = splits.chosen_method(self._samples[self.tested], study.split)
         self.study = study.model_copy(update={"split": study.split.model_copy(update={"method": method})})
         self._partitions: dict[tuple, Partition] = {}
@@ -81,6 +84,11 @@ class Cohort:
     def label_from(self) -> list[str]:
         """Columns from which some dataset's labels were made."""
         return [column for data in self.datasets.values() for column in data.card.label_from]
+
+    def samples_of(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Rows of partitions on mammograms, each once, with their `role` and every column of their samples."""
+        keys = rows[["dataset", "sample_id", "role"]].drop_duplicates()
+        return keys.merge(pd.concat(self._samples.values()), on=["dataset", "sample_id"])
 
     def splits(self) -> pd.DataFrame:
         tables = [
@@ -116,9 +124,25 @@ class Cohort:
             )
         return partition
 
-    def _tagged(self, samples: pd.DataFrame) -> pd.DataFrame:
-        fingerprints = {name: data.card.fingerprint for name, data in self.datasets.items()}
+    def _tagged(self, samples: pd.DataFrame, unit: Unit = "image") -> pd.DataFrame:
+        fingerprints = {name: data.pixel_fingerprint(unit) for name, data in self.datasets.items()}
         return samples.assign(fingerprint=samples["dataset"].map(fingerprints))
+
+    def _usable(self, samples: pd.DataFrame, given: str, study: Study) -> pd.DataFrame:
+        labels = samples["label"].astype(float)
+        if unlabelled := labels.isna().sum():
+            self.notes.append(f"Images of {given} that have no label were left out: {unlabelled:,}.")
+        if normal := (labels == NORMAL).sum():
+            counted = study.normal_images == "negative"
+            fate = "count with the benign ones in whole-image arms" if counted else "were left out"
+            self.notes.append(f"Normal images of {given} {fate}: {normal:,}.")
+            labels = labels.replace(NORMAL, 0 if counted else np.nan)
+        if labels.isna().all():
+            raise UserError(
+                f"--data {given} has no benign or malignant sample, so it can only be inspected and scored. "
+                "Ingest it with a `label` column."
+            )
+        return samples[labels.notna()].assign(label=labels.dropna().astype(int))
 
     def _require_separate_patients(self) -> None:
         names = pd.concat([rows[["patient"]].assign(given=given) for given, rows in self._samples.items()])
@@ -170,6 +194,7 @@ class Cohort:
                 raise UserError(
                     f"--data {data} has no lesion boxes, centres or masks. Add them, or use mstl."
                 )
+        rows = self._tagged(rows, unit)
         rows = rows.assign(picture=picture_name(rows["fingerprint"], rows[picture_column(unit)]))
         rows = rows.assign(input=rows["picture"] + ("#" + rows["copy"].astype(str) if leak else ""))
         # An image is malignant if any of its lesions is, and that lesion then stands for it.
@@ -201,7 +226,7 @@ class Cohort:
             samples, lines = self.datasets[name].samples, self.datasets[name].card.classes
             labels = samples["label"].map(dict(enumerate(map(classes.index, lines))))
             tables.append(samples.assign(dataset=name, label=labels, patient=samples["patient_id"]))
-        rows = self._tagged(pd.concat(tables, ignore_index=True))
+        rows = self._tagged(pd.concat(tables, ignore_index=True), "cell")
         rows["role"] = splits.split_cells(rows, classes, self.study.split.seed)
         rows["input"] = rows["picture"] = picture_name(rows["fingerprint"], rows["sample_id"])
         reached = rows["role"].value_counts(normalize=True)
@@ -216,7 +241,7 @@ def _keyed(rows: pd.DataFrame) -> pd.DataFrame:
 
 _PARTITION_COLUMNS = [
     *("picture", "key", "label", "role", "dataset", "sample_id", "image_id", "lesion_id"),
-    *("patient_id", "patient", "signature", "vendor", "spacing_mm", "intensity"),
+    *("patient_id", "patient", "spacing_mm"),
 ]
 
 
@@ -240,6 +265,7 @@ def _open_datasets(study: Study) -> tuple[dict[str, StoredDataset], dict[str, st
     for given in sorted(set(study.data) & (used | {EXTERNAL})):
         for place in study.data[given]:
             dataset = open_dataset(place)
+            dataset.require_shards()
             if given == EXTERNAL and dataset.card.kind != "mammograms":
                 raise UserError(f"--data external={place} holds cells; it must hold mammograms.")
             name = dataset.location.name

@@ -12,8 +12,9 @@ import torch
 
 from mammo_ray.networks.classifier import dump_weights, load_weights
 from mammo_ray.settings import Resources
+from mammo_ray.storage import checksum_of
 from mammo_ray.studies.agenda import Trial
-from mammo_ray.studies.fit_store import Cut, FitStore, Part
+from mammo_ray.studies.fit_store import PARTS, Cut, FitStore, Part
 from mammo_ray.studies.plan import Fit
 from mammo_ray.studies.records import FitRecord
 from mammo_ray.training.device import Compute
@@ -60,8 +61,8 @@ class Execution:
             loop.learner(fit.stage, fit.partition.classes, self._starting(fit, "head")): fit for fit in fits
         }
         for learner, fit in learners.items():
-            if latest := self._decided(lambda fit=fit: self.store.checkpoints(fit)[-1:]):
-                learner.restore(latest[0].read_bytes())
+            if latest := self._decided(lambda fit=fit: self.store.latest_checkpoint(fit)):
+                learner.restore(latest.read_bytes())
 
         rows = self.trial.rows
         train, validation = (self._samples(rows[rows["role"] == role]) for role in ("train", "validation"))
@@ -102,14 +103,18 @@ class Execution:
 
     def _save(self, learner: Learner, fit: Fit) -> bool:
         standing = learner.standing
-        if standing.outcome != "diverged":
-            backbone = self.store.attempt_weights(fit, self._attempt, "backbone")
-            start = self.store.starting_weights(fit, "backbone")
-            if start and fit.stage.network.fixed_backbone:
-                start.copy_to(backbone)
+        checksums: dict[str, str] = {}
+        for part in PARTS if standing.outcome != "diverged" else ():
+            file, start = (
+                self.store.attempt_weights(fit, self._attempt, part),
+                self.store.starting_weights(fit, part),
+            )
+            if start and part == "backbone" and fit.stage.network.fixed_backbone:
+                start.copy_to(file)
+                data = start.read_bytes()
             else:
-                backbone.write_bytes(dump_weights(learner.backbone))
-            self.store.attempt_weights(fit, self._attempt, "head").write_bytes(dump_weights(learner.head))
+                file.write_bytes(data := dump_weights(getattr(learner, part)))
+            checksums[part] = checksum_of(data)
         record = FitRecord(
             attempt=self._attempt,
             outcome=standing.outcome,
@@ -119,6 +124,7 @@ class Execution:
             device=self._compute.device_name,
             precision=str(self._compute.dtype).removeprefix("torch."),
             workers=self.team.size,
+            checksums=checksums,
         )
         return self.store.close(fit, record)
 

@@ -4,20 +4,25 @@ An attempt writes only under its own prefix, and closing files are created once.
 can work here at a time: the worst that they can do is repeat each other's work.
 """
 
+import io
 import json
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from safetensors import SafetensorError, deserialize
 
+from mammo_ray.errors import UserError
 from mammo_ray.storage import Location, Record, record_bytes
 from mammo_ray.studies.plan import Fit, Origin
 from mammo_ray.studies.records import FitRecord
 from mammo_ray.training.history import Epoch
 
 Part = Literal["backbone", "head"]
+PARTS: tuple[Part, ...] = ("backbone", "head")
 
 
 class Cut(Record):
@@ -73,9 +78,40 @@ class FitStore:
         """Oldest first."""
         return [file for file in (self._folder(fit) / "checkpoints").children() if file.name.endswith(".pt")]
 
-    def drop_checkpoints(self, fit: Fit) -> None:
-        for checkpoint in self.checkpoints(fit):
+    def latest_checkpoint(self, fit: Fit) -> Location | None:
+        """The newest that is sound. A damaged one is renamed, and the fit goes back to before it."""
+        for checkpoint in reversed(self.checkpoints(fit)):
+            data = checkpoint.read_bytes()
+            with suppress(zipfile.BadZipFile, ValueError):
+                if zipfile.ZipFile(io.BytesIO(data)).testzip() is None:
+                    return checkpoint
+            checkpoint.copy_to(checkpoint.parent / f"{checkpoint.name}.damaged")
             checkpoint.remove()
+        return None
+
+    def drop_checkpoints(self, fit: Fit) -> None:
+        for checkpoint in (self._folder(fit) / "checkpoints").children():
+            if ".pt" in checkpoint.name:
+                checkpoint.remove()
+
+    def discard_damaged(self, fit: Fit) -> list[Location]:
+        """Removes what cannot be trusted, so that it is made again. Gives the files at fault."""
+        files = [file for file in self._folder(fit).children() if file.name.endswith(".json")]
+        damaged = [file for file in files if not _is_json(file)]
+        for file in damaged:
+            file.remove()
+        if (record := self.record(fit)) and record.outcome != "diverged":
+            weights = {self.weights(fit, part, record): record.checksums.get(part) for part in PARTS}
+            damaged += (
+                lost := [file for file, checksum in weights.items() if not holds_weights(file, checksum)]
+            )
+            record = None if lost else record
+        if damaged and not record:
+            # Scores go first, because they must never outlive the weights that gave them.
+            for file in sorted(files, key=lambda file: file == self._record(fit)):
+                if file.name.startswith(("scores-", "fit.")):
+                    file.remove()
+        return damaged
 
     def cut(self, fit: Fit, epoch: int) -> Cut | None:
         with suppress(FileNotFoundError):
@@ -110,3 +146,17 @@ class FitStore:
 
     def _scores(self, fit: Fit) -> Location:
         return self._folder(fit) / f"scores-{fit.scores_name}.json"
+
+
+def holds_weights(file: Location, checksum: str | None = None) -> bool:
+    """Without a checksum, only a missing or cut file is noticed."""
+    with suppress(UserError, SafetensorError):
+        data = file.read_checked(checksum, "")
+        return bool(checksum) or deserialize(data) is not None
+    return False
+
+
+def _is_json(file: Location) -> bool:
+    with suppress(ValueError):
+        return json.loads(file.read_bytes()) is not None
+    return False

@@ -10,7 +10,7 @@ from mammo_ray.errors import UserError
 from mammo_ray.networks.backbone import Backbone
 from mammo_ray.networks.classifier import dump_weights
 from mammo_ray.settings import Stage
-from mammo_ray.studies.fit_store import FitStore
+from mammo_ray.studies.fit_store import FitStore, holds_weights
 from mammo_ray.studies.plan import Fit
 
 
@@ -27,9 +27,9 @@ def check_networks(fits: Iterable[Fit]) -> None:
 
 
 def fetch_pretrained(fits: Iterable[Fit], store: FitStore) -> None:
-    for fit in fits:
-        if fit.origin and not (target := store.origin_weights(fit.origin, "backbone")).exists():
-            target.write_bytes(dump_weights(_downloaded(fit.stage)))
+    for origin, stage in {fit.origin: fit.stage for fit in fits if fit.origin}.items():
+        if not holds_weights(target := store.origin_weights(origin, "backbone")):
+            target.write_bytes(dump_weights(_downloaded(stage)))
 
 
 def _weight_shapes(stage: Stage) -> dict[str, torch.Size]:

@@ -20,6 +20,8 @@ class FitRecord(Record):
     device: str
     precision: str
     workers: int
+    checksums: dict[str, str] = {}
+    """Of the weights, by part."""
 
 
 class FitSummary(BaseModel):
@@ -84,6 +86,7 @@ class Miss(BaseModel):
 class RunRecord(Record):
     """`run.json`."""
 
+    format: int = 2
     version: str
     arms: dict[str, ArmSummary]
     datasets: list[DatasetSummary]

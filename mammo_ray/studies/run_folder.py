@@ -78,7 +78,9 @@ def _show(run: Location, closed: list[Outputs]) -> None:
         source, target = run / newest[name], run / name
         if not name.endswith(".safetensors"):
             target.write_bytes(source.read_bytes())
-        elif not target.exists():  # Weights are named by their content.
+        # Weights are named by their content, so one that is there and whole need not be copied again.
+        elif not target.exists() or target.size() != source.size():
+            target.remove()
             source.copy_to(target)
     for stale in {name for outputs in closed for name in outputs.files} - set(newest):
         place = run / stale

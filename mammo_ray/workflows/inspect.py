@@ -73,7 +73,7 @@ def _balance(dataset: StoredDataset) -> list[str]:
     for name, rows in groups:
         counts = [
             rows["patient_id"].nunique(),
-            *((rows["label"] == label).sum() for label in range(len(card.classes))),
+            *(rows["label"].isin([label]).sum() for label in range(len(card.classes))),
         ]
         table.append([name, *(f"{count:,}" for count in counts)])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

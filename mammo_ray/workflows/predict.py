@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from mammo_ray.datasets.identity import patient_key
-from mammo_ray.datasets.store import picture_column
+from mammo_ray.datasets.store import NORMAL, picture_column
 from mammo_ray.errors import UserError
 from mammo_ray.inference.model import Model, load_model
 from mammo_ray.inference.provenance import blind_spot
 from mammo_ray.inference.record import ModelRecord
-from mammo_ray.inference.scoring import SCORE_COLUMNS, Source, open_source, score_here, scores_table
+from mammo_ray.inference.scoring import SCORE_COLUMNS, score_here, scores_table
+from mammo_ray.inference.sources import Source, open_source
 from mammo_ray.progress import progress_bar
 from mammo_ray.report.spreadsheet import csv_bytes
 from mammo_ray.settings import Evaluation
@@ -57,7 +57,13 @@ def predict(
         (folder / name).remove()
 
     notes = _notes(scores, loaded.record)
-    usable = scores[scores["label"].notna() & ~scores["seen_in_training"]]
+    if loaded.record.normal_images == "negative":
+        scores = scores.assign(label=scores["label"].replace(NORMAL, 0))
+    elif normal := (scores["label"] == NORMAL).sum():
+        notes.append(
+            f"{normal} normal images are left out of every figure, as they were in the model's study."
+        )
+    usable = scores[scores["label"].isin([0, 1]) & scores["score"].notna() & ~scores["seen_in_training"]]
     if usable.empty:
         return Prediction(scores, notes)
     if reason := blind_spot(loaded.record.seen, opened.ids):
@@ -107,7 +113,10 @@ def _notes(scores: pd.DataFrame, record: ModelRecord) -> list[str]:
             f"The model has seen the patient or picture of {seen} of the {len(scores)} samples. "
             "They are marked in the scores and left out of every figure."
         )
-    departures = scores["outside_training_data"].str.split("; ").explode()
+    for problem, names in scores[scores["problem"] != ""].groupby("problem")["sample_id"]:
+        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        notes.append(f"No score, because {problem}: {listed}.")
+    departures = scores[scores["problem"] == ""]["outside_training_data"].str.split("; ").explode()
     for words, count in departures[departures != ""].value_counts().items():
         notes.append(f"{count} of {len(scores)} samples: {words}. Their scores may be unreliable.")
     return notes
@@ -128,10 +137,8 @@ def _evaluate(
             f"{unknown} labelled samples have no patient_id, so there are no intervals, each lesion is counted "
             "as a patient, and only pictures were checked against the training data. Add the column."
         )
-    ids = rows["patient_id"].fillna(rows["lesion_id"])
-    rows = rows.assign(
-        dataset=source.name, label=rows["label"].astype(int), patient_id=ids, patient=ids.map(patient_key)
-    )
+    ids = {name: rows[name].astype(object).fillna(rows["lesion_id"]) for name in ("patient_id", "patient")}
+    rows = rows.assign(dataset=source.name, label=rows["label"].astype(int), **ids)
     tested = rows.sort_values("label", ascending=False, kind="stable").drop_duplicates(
         picture_column(record.unit)
     )

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mammo_ray import __version__
-from mammo_ray.datasets.store import picture_column
+from mammo_ray.datasets.store import RECOGNISING, picture_column
 from mammo_ray.evaluation.results import compute_results
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.gallery import worst_misses
@@ -44,7 +44,7 @@ def publish(
     study = cohort.study
     folds, problems = score_folds(agenda)
     predictions, splits = predictions_table(folds), cohort.splits()
-    samples = cohort.samples.drop(columns=["signature", "fingerprint"])
+    samples = cohort.samples.drop(columns=[*RECOGNISING, "fingerprint"])
     results = compute_results(predictions, samples, study.evaluation, problems)
     missing = _missing(agenda, failures)
 

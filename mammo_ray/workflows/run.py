@@ -16,7 +16,7 @@ from mammo_ray.studies.agenda import Agenda, sharing_key
 from mammo_ray.studies.cohort import Cohort
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.loading import load_study
-from mammo_ray.studies.plan import Plan, plan_study, pretrained_origin
+from mammo_ray.studies.plan import Fit, Plan, plan_study, pretrained_origin
 from mammo_ray.studies.run_folder import Launch, require_run_folder
 from mammo_ray.studies.schedules import short_schedules
 
@@ -75,6 +75,9 @@ def run(
     began = time.monotonic()
     checked = check(study, data or {}, Location.of(out), set or {})
     agenda = checked.agenda(gpu=checked.study.resources.device == "gpu")
+    if not dry_run:
+        for fit in agenda.plan.fits.values():
+            _discard_damaged(fit, checked.store)
     fits = _listed(agenda)
     for warning in short_schedules(agenda.unfinished()):
         print(f"Warning: {warning}", file=sys.stderr)
@@ -149,7 +152,7 @@ def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, 
     from mammo_ray.engine.scheduler import train_all
     from mammo_ray.engine.session import ON_CLUSTER, dashboard_notice, ray_session
     from mammo_ray.engine.trackers import trackers
-    from mammo_ray.studies.inputs import source_of
+    from mammo_ray.studies.inputs import require_room, source_of
 
     resources, out = checked.study.resources, checked.store.run
     # First, because it is what marks the folder as a run.
@@ -163,6 +166,8 @@ def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, 
             capacity = without_unusable_cards(capacity, resources)
         if resources.workers > 1:
             agenda = checked.agenda(gpu=wants_gpu(resources, capacity))
+            for fit in agenda.plan.fits.values():
+                _discard_damaged(fit, checked.store)
         placement = without_idle_cores(place(resources, capacity, _width(agenda.plan)), agenda.plan, capacity)
         pending = {key: fit for key, fit in agenda.plan.fits.items() if not agenda.done(fit)}
         done = len(agenda.plan.fits) - len(pending)
@@ -171,10 +176,19 @@ def _train(checked: Checked, agenda: Agenda) -> tuple[Launch, Agenda, dict[str, 
             print("One fold, from the data's `split` column; split.method=kfold gives more.", file=sys.stderr)
         if resources.dashboard and capacity.embedded:
             print(dashboard_notice(), file=sys.stderr)
-        if not on_this_machine:
+        if on_this_machine:
+            for fit in pending.values():
+                at_once = min(placement.concurrent, len(pending)) * resources.workers
+                require_room(at_once * len(fit.partition.rows), fit.stage.input.prepared_shape)
+        else:
             try_one_worker(placement, launch.folder, resources.wait_minutes)
         sources = {key: source_of(fit, checked.cohort) for key, fit in pending.items()}
         return launch, agenda, train_all(agenda, sources, capacity, placement, launch.folder, callbacks)
+
+
+def _discard_damaged(fit: Fit, store: FitStore) -> None:
+    for file in store.discard_damaged(fit):
+        print(f"{file} is missing or damaged, so it will be made again.", file=sys.stderr)
 
 
 def _width(plan: Plan) -> int:

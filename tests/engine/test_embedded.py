@@ -6,8 +6,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -15,6 +17,7 @@ import pytest
 import torch
 
 from benchmarks.bench import set_options
+from mammo_ray.scratch import scratch_folder
 
 
 def command(data, out, changes):
@@ -130,6 +133,30 @@ with ray_session():
     run = Watched([sys.executable, "-c", code], tmp_path / "log")
     assert run.watch() == 0, run.log.read_text()
     assert run.off_loopback() == []
+
+
+def test_a_killed_driver_leaves_no_process_and_no_scratch_folder(tmp_path):
+    code = """
+import time, ray
+from mammo_ray.engine.session import ray_session
+with ray_session():
+    print(ray.get_runtime_context().get_temp_dir(), flush=True)
+    time.sleep(600)
+"""
+    run = Watched([sys.executable, "-c", code], tmp_path / "log")
+    run.watch(until=lambda: "/tmp/mr" in run.log.read_text())
+    run.processes |= set(run.main.children(recursive=True))
+    scratch = Path(run.log.read_text().split()[-1])
+    assert scratch.is_dir() and len(run.processes) > 3
+    run.main.kill()
+    assert run.left_behind() == [] and not scratch.exists()
+
+
+def test_a_start_clears_an_abandoned_scratch_folder_and_spares_a_live_one():
+    abandoned = Path(tempfile.mkdtemp(prefix="mr", dir="/tmp"))
+    (abandoned / "mammo-ray.lock").touch()
+    with scratch_folder() as first, scratch_folder():
+        assert (abandoned.exists(), first.exists()) == (False, True)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

@@ -12,6 +12,7 @@ import torch
 
 import mammo_ray
 from mammo_ray.datasets.building import build_here
+from mammo_ray.datasets.phantoms import write_phantom_mammograms
 from mammo_ray.datasets.store import open_dataset
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
@@ -245,10 +246,79 @@ def test_starting_from_a_model_that_saw_the_test_patients_stops_the_run(
 def test_a_newer_or_damaged_model_is_refused_by_name(folder, phantom_manifest, tmp_path):
     copy = shutil.copytree(folder / "fold-0", tmp_path / "model")
     next(copy.glob("*-head.safetensors")).write_bytes(b"cut short")
-    with pytest.raises(UserError, match="are damaged"):
+    with pytest.raises(UserError, match="missing or damaged"):
         mammo_ray.load_model(copy).predict(phantom_manifest)
     (copy / "model.json").write_text('{"format": 2}')
     with pytest.raises(UserError, match="has format 2"):
         mammo_ray.load_model(copy)
     with pytest.raises(UserError, match=r"Try .*models/recommended"):
         mammo_ray.load_model(folder.parent.parent)
+
+
+def test_an_array_and_a_dataframe_give_the_scores_of_their_files(folder, phantom_manifest):
+    model, table = mammo_ray.load_model(folder), pd.read_csv(phantom_manifest)[:4]
+    expected = model.predict(phantom_manifest)["score"][:4]
+    table["image"] = [phantom_manifest.parent / image for image in table["image"]]
+    np.testing.assert_allclose(model.predict(table)["score"], expected, atol=1e-5)
+    pixels, box = cv2.imread(table["image"][0]), table.loc[0, list("xywh")].to_numpy(float)
+    for array in (pixels, pixels[..., 0], pixels[..., 0] / 255):
+        assert model.predict(array, box, 0.8)["score"][0] == pytest.approx(expected[0], abs=1e-5)
+    with pytest.raises(UserError, match="Give one image"):
+        model.predict(np.ones((5, 64, 64)), box)
+
+
+def test_noise_and_a_row_without_a_position_get_a_reason_and_the_rest_a_score(
+    folder, phantom_manifest, tmp_path
+):
+    table = pd.read_csv(phantom_manifest)[:6:2].reset_index(drop=True)
+    table["image"] = [phantom_manifest.parent / image for image in table["image"]]
+    cv2.imwrite(tmp_path / "noise.png", np.random.default_rng(0).integers(0, 256, (224, 176), np.uint8))
+    table.loc[1, "image"], table.loc[2, list("xywh")] = tmp_path / "noise.png", None
+    table.to_csv(tmp_path / "m.csv", index=False)
+    for source in (
+        tmp_path / "m.csv",
+        build_here("manifest", tmp_path / "m.csv", tmp_path / "data").location,
+    ):
+        done = mammo_ray.predict(folder, source, tmp_path / "scores.csv")
+        scores = pd.read_csv(tmp_path / "scores.csv")
+        assert scores[["score", "prediction", "lesion_prediction"]].notna().sum(axis=1).tolist() == [3, 0, 0]
+        assert (
+            "not look like a mammogram" in scores["problem"][1]
+            and "no lesion position" in scores["problem"][2]
+        )
+        assert any(table["sample_id"][2] in note for note in done.notes)
+
+
+def test_lesions_numbered_within_unnamed_patients_are_not_averaged(folder, phantom_manifest):
+    table = pd.read_csv(phantom_manifest)[:8:2].assign(lesion_id=1).drop(columns=["patient_id", "view"])
+    table["image"] = [phantom_manifest.parent / image for image in table["image"]]
+    with pytest.raises(UserError, match="Add a `patient_id` column"):
+        mammo_ray.load_model(folder).predict(table)
+
+
+def test_a_lesion_with_one_view_gets_one_verdict(folder, phantom_manifest):
+    table = pd.read_csv(phantom_manifest).query("view == 'CC'")
+    table["image"] = [phantom_manifest.parent / image for image in table["image"]]
+    model = mammo_ray.load_model(folder)
+    model.record.lesion_threshold = 1
+    scores = model.predict(table)
+    assert scores["prediction"].nunique() == 2 and scores["prediction"].equals(scores["lesion_prediction"])
+
+
+def test_a_turned_copy_and_a_respelt_id_count_as_seen(folder, phantom_manifest, tmp_path):
+    model, table = mammo_ray.load_model(folder), pd.read_csv(phantom_manifest)
+    row = table[model.predict(phantom_manifest)["seen_in_training"]].iloc[0]
+    cv2.imwrite(tmp_path / "turned.png", cv2.imread(phantom_manifest.parent / row["image"])[::-1])
+    turned = {**row, "image": tmp_path / "turned.png", "y": 224 - row["y"] - row["h"], "patient_id": "new"}
+    strangers = pd.read_csv(write_phantom_mammograms(Location.of(tmp_path), 1, seed=9).path)
+    strangers["image"] = [tmp_path / image for image in strangers["image"]]
+    strangers.loc[0, "patient_id"] = row["patient_id"].replace("-", "")
+    scores = model.predict(pd.concat([pd.DataFrame([turned]), strangers]))
+    assert scores["seen_in_training"].tolist() == [True, True, False]
+
+
+def test_weights_with_a_zeroed_sector_are_named(folder, phantom_manifest, spoil, tmp_path):
+    copy = shutil.copytree(folder / "fold-0", tmp_path / "model")
+    spoil(victim := next(copy.glob("*backbone*")), "zeroed")
+    with pytest.raises(UserError, match=f"{victim} is missing or damaged"):
+        mammo_ray.load_model(copy).predict(phantom_manifest)

@@ -23,6 +23,8 @@ from sample_files import (
 
 from mammo_ray.datasets.building import build_here
 from mammo_ray.datasets.formats import write_manifest
+from mammo_ray.datasets.listing import Options
+from mammo_ray.datasets.readers import ddsm
 from mammo_ray.datasets.readers.cbis_ddsm import read_case_tables
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.lesion import is_mask
@@ -228,12 +230,37 @@ def write_inbreast(download, table):
 def test_inbreast(tmp_path, table):
     dataset = ingest_both_ways("inbreast", write_inbreast(tmp_path / "download", table))
     assert column(dataset, "patient_id") == [patient for _, patient, *_ in INBREAST]
-    assert (column(dataset, "label"), column(dataset, "has_lesion")) == ([1, 1, 0], [True, True, False])
+    assert (column(dataset, "label"), column(dataset, "has_lesion")) == ([1, 1, 2], [True, True, False])
     assert (dataset.card.counts.lesions, dataset.card.label_from) == (1, ["birads"])
     assert any("not biopsy results" in note for note in dataset.card.notes)
     assert_lesions_centred(dataset)
     masses = build_here("inbreast", tmp_path / "download", tmp_path / "masses", masses_only=True)
     assert masses.card.counts.images == 2
+
+
+def test_inbreasts_other_findings_are_no_benign_masses(tmp_path):
+    table = write_inbreast(tmp_path / "download", "csv") / "INbreast.csv"
+    table.write_text(table.read_text()[:-1] + "2")
+    assert column(build_here("inbreast", table.parent, tmp_path / "masses"), "finding") == ["mass", "mass"]
+    everything = build_here("inbreast", table.parent, tmp_path / "all", all_findings=True)
+    assert column(everything, "finding") == ["mass", "mass", "other"]
+
+
+def test_ddsm_views_that_number_their_masses_in_opposite_order(tmp_path):
+    ics, chain = "DIGITIZER LUMISYS LASER\n", " ".join(code for code in "2460" for _ in range(20))
+    for view, verdicts in (("CC", ("BENIGN", "MALIGNANT")), ("MLO", ("MALIGNANT", "BENIGN"))):
+        ics += f"LEFT_{view} LINES 400 PIXELS_PER_LINE 300 BITS_PER_PIXEL 12 RESOLUTION 50 OVERLAY\n"
+        findings = [
+            f"ABNORMALITY {n}\nLESION_TYPE MASS\nPATHOLOGY {verdict}\nBOUNDARY\n50 {100 * n} {chain} #\n"
+            for n, verdict in enumerate(verdicts, 1)
+        ]
+        (tmp_path / f"C_0001_1.LEFT_{view}.OVERLAY").write_text("".join(findings))
+        (tmp_path / f"C_0001_1.LEFT_{view}.LJPEG").touch()
+    (tmp_path / "C-0001-1.ics").write_text(ics)
+    rows = ddsm.read(Location.of(tmp_path), Options()).rows
+    assert (
+        sorted((row["lesion_id"][-1], row["label"][0]) for row in rows) == [("1", "B")] * 2 + [("2", "M")] * 2
+    )
 
 
 def write_mias(download, preface=""):

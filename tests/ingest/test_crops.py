@@ -16,7 +16,7 @@ def breast_of(values, spacing=None):
 
 def test_breast_is_cropped_and_its_intensity_leaves_air_out():
     picture, intensity = breast_of(CLEAN)
-    assert picture.pixels.shape == pytest.approx((0.84 * HEIGHT + 8, 0.7 * WIDTH + 4), abs=3)
+    assert picture.pixels.shape == pytest.approx((0.84 * HEIGHT + 11, 0.7 * WIDTH + 5), abs=3)
     assert intensity == pytest.approx(CLEAN[CLEAN > 0].mean(), abs=0.005)
 
 
@@ -34,12 +34,13 @@ def test_blank_image_is_refused_and_one_without_a_breast_is_kept_whole():
     assert breast_of(disc() * 0.9)[0].pixels.shape == (HEIGHT, WIDTH)
 
 
-def test_breast_gets_square_pixels_and_at_most_1024_of_them():
-    height, width = breast_of(CLEAN)[0].pixels.shape
-    stretched, _ = breast_of(CLEAN, (0.2, 0.4))
-    assert (stretched.pixels.shape, stretched.spacing_mm) == ((2 * height, width), 0.2)
-    large, _ = breast_of(np.kron(CLEAN, np.ones((8, 8))), (0.1, 0.1))
-    assert large.pixels.shape[0] == 1024 and large.spacing_mm > 0.1
+def test_a_breast_keeps_its_own_pixels_down_to_a_tenth_of_a_millimetre():
+    shape = breast_of(CLEAN)[0].pixels.shape
+    coarse, _ = breast_of(CLEAN, (0.2, 0.4))
+    assert (coarse.pixels.shape, coarse.spacing_mm, coarse.pixel_aspect) == (shape, 0.2, 2)
+    fine, _ = breast_of(np.kron(CLEAN, np.ones((16, 16))), (0.05, 0.05))
+    assert fine.pixels.shape == pytest.approx(np.multiply(shape, 8), rel=0.03)
+    assert fine.spacing_mm == pytest.approx(0.1, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_lesion_is_centred_to_a_fraction_of_a_pixel(spacing, side, pixels):
     rows, columns = np.ogrid[:500, :400]
     x, y = 190.3, 261.8
     blob = np.exp(-((columns + 0.5 - x) ** 2 + (rows + 0.5 - y) ** 2) / 50)
-    picture, _ = crop_lesion(codes(blob, 16), Box(x - side / 2, y - side / 2, side, side), spacing)
+    picture = crop_lesion(codes(blob, 16), Box(x - side / 2, y - side / 2, side, side), spacing)
     assert picture.pixels.shape == (pixels, pixels)
     for axis in (0, 1):
         centre = np.average(np.arange(pixels) + 0.5, weights=picture.pixels.sum(axis))
@@ -67,7 +68,7 @@ def test_lesion_is_centred_to_a_fraction_of_a_pixel(spacing, side, pixels):
 
 
 def test_lesion_is_black_past_the_edge():
-    picture, _ = crop_lesion(np.full((100, 100), 1000, np.uint16), Box(0, 0, 10, 10), None)
+    picture = crop_lesion(np.full((100, 100), 1000, np.uint16), Box(0, 0, 10, 10), None)
     expected = np.zeros((40, 40))
     expected[15:, 15:] = 1000
     np.testing.assert_array_equal(picture.pixels, expected)
@@ -75,7 +76,7 @@ def test_lesion_is_black_past_the_edge():
 
 def test_shrinking_averages_instead_of_sampling():
     stripes = np.tile(np.array([0, 60000], np.uint16), (2000, 1000))
-    picture, _ = crop_lesion(stripes, Box(840, 840, 320, 320), None)
+    picture = crop_lesion(stripes, Box(840, 840, 320, 320), None)
     assert set(picture.pixels.ravel()) == {30000}
 
 

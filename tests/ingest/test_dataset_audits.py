@@ -2,50 +2,11 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from sample_files import codes, ingest_rows, mammogram, real_data, write_image, write_rows
+from sample_files import ingest_rows, mammogram, write_image, write_rows
 
 from mammo_ray.datasets.audits import doubtful_ids, join_samples
 from mammo_ray.datasets.confounds import confound_notes
-from mammo_ray.datasets.identity import patient_key
-from mammo_ray.datasets.signatures import same_pictures, signature_of
 from mammo_ray.errors import UserError
-from mammo_ray.imaging.reader import read_image
-
-
-def matches_only_itself(signatures, others):
-    return same_pictures(signatures, others) == [(index, index) for index in range(len(signatures))]
-
-
-def test_patient_key():
-    assert len({patient_key(text) for text in ("7", "007", "7.0", " 7 ")}) == 1
-    assert len({patient_key(text) for text in ("P_00012", "p-12", "P12")}) == 1
-    assert len({patient_key(text) for text in ("1-11", "11-1", "111", "70", "7", "0", "*", "#")}) == 8
-
-
-@pytest.mark.parametrize("shape", [(48, 48), (220, 150), (700, 500)])
-def test_pictures_that_differ_only_by_noise_are_different(shape):
-    signatures = [signature_of(codes(mammogram(seed, shape), 16)) for seed in range(25)]
-    assert matches_only_itself(signatures, signatures)
-
-
-def test_smooth_pictures_that_differ_only_by_a_blob_are_different():
-    rows, columns = np.ogrid[:256, :200]
-    breast = np.sqrt(np.clip(1 - (columns / 170) ** 2 - (rows / 120 - 1) ** 2, 0, 1)) * 0.5
-    blobs = [0.4 * np.exp(-((rows - y) ** 2 + (columns - 60) ** 2) / 100) for y in range(80, 160, 8)]
-    signatures = [signature_of(codes(breast + blob, 8).astype(np.uint16) * 257) for blob in blobs]
-    assert matches_only_itself(signatures, signatures)
-
-
-def test_real_pictures_are_recognised_small_compressed_and_mirrored():
-    originals = [
-        read_image(file).levels for file in sorted(real_data("cbis-ddsm-mass/images").iterdir())[:30]
-    ]
-    small = [cv2.resize(codes(levels[:, ::-1] / 65535, 8), (300, 400)) for levels in originals]
-    copies = [cv2.imdecode(cv2.imencode(".jpg", s, [cv2.IMWRITE_JPEG_QUALITY, 75])[1], 0) for s in small]
-    assert matches_only_itself(
-        [signature_of(levels) for levels in originals],
-        [signature_of(copy.astype(np.uint16) * 257) for copy in copies],
-    )
 
 
 def test_a_resized_jpeg_under_another_patient_stops_the_ingest_even_when_skipping(tmp_path):

@@ -99,7 +99,7 @@ def test_missing_and_incomplete_datasets_are_explained(tmp_path):
     with pytest.raises(UserError, match="does not exist"):
         open_dataset(tmp_path / "dataset")
     dataset = ingest_rows(tmp_path, write_rows(tmp_path, 1))
-    dataset.shards("roi")[0].remove()
+    dataset.shards("roi")[0].file.remove()
     with pytest.raises(UserError, match="missing or damaged"):
         dataset.read_pictures("roi", ["images/0.png"])
 

@@ -1,6 +1,5 @@
 import numpy as np
 import openpyxl
-import pyarrow.parquet as pq
 import pytest
 from sample_files import (
     BOX,
@@ -15,12 +14,10 @@ from sample_files import (
     write_dicom,
     write_image,
     write_rows,
-    write_table,
 )
 
 from mammo_ray.datasets import tables
 from mammo_ray.datasets.building import build_here
-from mammo_ray.datasets.extraction import extract, read_cases, single_case
 from mammo_ray.errors import UserError
 from mammo_ray.storage import Location
 
@@ -179,9 +176,7 @@ def test_boxes_centres_masks_and_outlines_all_find_the_lesion(tmp_path):
     assert_lesions_centred(dataset, within=0.3)
     assert any("centre and no size" in note for note in dataset.card.notes)
 
-    stored = {
-        row["id"]: row for file in dataset.shards("roi") for row in pq.read_table(file.path).to_pylist()
-    }
+    stored = {row["id"]: row for file in dataset.shards("roi") for row in file.read().to_pylist()}
     assert stored["images/0.png"]["outline"] is None
     corners = np.frombuffer(stored["images/3.png"]["outline"], "<f4").reshape(-1, 2)
     assert np.hypot(*(corners - stored["images/3.png"]["width"] / 2).T) == pytest.approx(RADIUS, abs=1)
@@ -207,26 +202,6 @@ def test_spacing_comes_from_the_manifest_only_where_the_file_has_none(tmp_path):
     rows = [row | {"spacing_x_mm": 0.8, "spacing_y_mm": 0.6} for row in write_rows(tmp_path, 2)]
     write_dicom(tmp_path / rows[0]["image"], codes(mammogram(0)), PixelSpacing=[0.5, 0.5])
     assert list(ingest_rows(tmp_path, rows).samples["spacing_mm"]) == pytest.approx([0.5, 0.7])
-
-
-def test_prediction_extracts_exactly_what_ingest_stored(folder, clean):
-    unlabelled = write_table(
-        folder / "unlabelled.csv",
-        [{"image": "images/0.png", **BOX, "x": 37.5, "spacing_x_mm": 0.5, "spacing_y_mm": 0.75}],
-    )
-    alone = single_case(Location.of(folder / "images/0.png"), (37.5, 62, 17, 17), (0.5, 0.75))
-    for case in (read_cases(Location.of(unlabelled))[0], alone):
-        found = extract(case)
-        assert (found.samples[0]["label"], found.samples[0]["patient_id"]) == (None, None)
-        assert found.samples[0]["signature"] == clean.samples["signature"][0]
-        for unit, picture in (("image", found.breast), ("roi", *found.lesions.values())):
-            stored = clean.read_pictures(unit, ["images/0.png"])["images/0.png"]
-            np.testing.assert_equal(vars(picture), vars(stored))
-
-
-def test_single_case_checks_its_box(folder):
-    with pytest.raises(UserError, match="150 x 220 pixels: the lesion lies outside"):
-        single_case(Location.of(folder / "images/0.png"), (140, 10, 50, 50), None)
 
 
 def test_text_written_for_a_spreadsheet_stays_text_and_reads_back(tmp_path):

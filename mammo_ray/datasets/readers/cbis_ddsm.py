@@ -8,7 +8,7 @@ from mammo_ray.datasets.problems import Problem, RowError
 from mammo_ray.datasets.tables import Row, read_table
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.lesion import is_mask
-from mammo_ray.imaging.reader import read_header, read_image
+from mammo_ray.imaging.reader import decode_file, read_header
 from mammo_ray.imaging.scan import ImageError
 from mammo_ray.storage import Location
 
@@ -116,4 +116,4 @@ def _mask(files: list[Location], row: Row) -> Location:
     """Crop and mask swap names and folders. Only the mask has just two values."""
     *smaller, largest = sorted(files, key=lambda file: read_header(file).width)
     # The largest need not be decoded here: extraction refuses it if it is no mask either.
-    return next((file for file in smaller if is_mask(read_image(file).levels)), largest)
+    return next((file for file in smaller if is_mask(decode_file(file).levels)), largest)

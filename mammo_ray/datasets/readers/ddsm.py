@@ -1,7 +1,7 @@
 """DDSM: a folder for each case, with LJPEG films and OVERLAY files that outline their findings."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import cv2
@@ -63,7 +63,7 @@ def read(folder: Location, options: Options) -> Listing:
             listing.problems.append(Problem(file.name, "the film's OVERLAY file is missing. Download it."))
         else:
             listing.left_out.append(Problem(file.name, "the film has no finding."))
-    _unpair_uncertain_views(listing)
+    _pair_views(listing)
     return listing
 
 
@@ -94,6 +94,7 @@ def _add_findings(
                 sample_id=f"{image_id}_{number}",
                 lesion_id=f"{patient}_{film.header.laterality}_{number}",
                 patient_id=patient,
+                exam_id=film.case,
                 label=finding.field("PATHOLOGY"),
                 laterality=film.header.laterality,
                 view=film.header.view,
@@ -110,9 +111,22 @@ def _add_findings(
             )
 
 
-def _unpair_uncertain_views(listing: Listing) -> None:
-    """Findings are numbered within each view, so numbers pair only views that list equally many."""
-    counts = Counter((row["patient_id"], row["laterality"], row["view"]) for row in listing.rows)
-    for row in listing.rows:
-        if len({counts[row["patient_id"], row["laterality"], view] for view in ("CC", "MLO")} - {0}) > 1:
-            row.cells["lesion_id"] = row["sample_id"]
+def _pair_views(listing: Listing) -> None:
+    """Each view numbers its findings in its own order, so numbers do not say which are one lesion.
+
+    Two findings pair if each is the only one in its view, or the only one there with its description.
+    """
+    breasts = defaultdict(list)
+    # So that a pair always takes its number from the same view.
+    for row in sorted(listing.rows, key=lambda row: row["view"]):
+        breasts[row["exam_id"], row["laterality"]].append(row)
+    for rows in breasts.values():
+        several = max(Counter(row["view"] for row in rows).values()) > 1
+        alike = defaultdict(list)
+        for row in rows:
+            described = ("finding", "label", "shape", "margins") if several else ("finding",)
+            alike[tuple(row[name] for name in described)].append(row)
+        for group in alike.values():
+            paired = len({row["view"] for row in group}) == len(group) == 2
+            for row in group:
+                row.cells["lesion_id"] = group[0]["lesion_id"] if paired else row["sample_id"]

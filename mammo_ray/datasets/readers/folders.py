@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hashlib import sha256
 
 from mammo_ray.datasets.cases import for_each_file
-from mammo_ray.datasets.identity import patient_key
+from mammo_ray.datasets.identity import patient_names
 from mammo_ray.datasets.listing import Listing, Options, files_below
 from mammo_ray.datasets.problems import Problem
 from mammo_ray.datasets.readers import inbreast, mias
@@ -15,9 +15,11 @@ from mammo_ray.errors import UserError
 from mammo_ray.imaging import raster
 from mammo_ray.storage import Location
 
-_CLASS_FOLDER = re.compile(r"(benign|malignant)(?:[ _-]\w+)*", re.IGNORECASE)
+_CLASS_FOLDER = re.compile(r"(benign|malignant|normal)(?:[ _-]\w+)*", re.IGNORECASE)
 _SPLIT_FOLDER = re.compile(rf"(?<![^/])({'|'.join(SPLITS)})(?:[ _-]?(?:set|data|images))?/", re.IGNORECASE)
 _COPY_NUMBER = re.compile(r"\s*\(\d+\)$")
+# Roboflow exports img7.png, and each augmented copy of it, as img7_png.rf.<hash>.jpg.
+_ROBOFLOW = re.compile(r"(?:[_-](?:png|tiff?|pgm|jpe?g|dcm|bmp))*\.rf\.[0-9a-z]+$", re.IGNORECASE)
 _DDSM_CASE = re.compile(r"(?:^|_)([A-D]_\d{4})_\d\.(?:LEFT|RIGHT)_", re.IGNORECASE)
 _CBIS_PATIENT = re.compile(r"(?:^|_)(P_\d{5})_(?:LEFT|RIGHT)_")
 _NO_PATIENT = (
@@ -36,9 +38,10 @@ def read(folder: Location, options: Options) -> Listing:
             found[1].lower() for part in path.split("/")[:-1] if (found := _CLASS_FOLDER.fullmatch(part))
         ]
         if classes:
-            labels[file] = classes[-1]
+            # In benign/normal-tissue/, the class is still benign.
+            labels[file] = next((name for name in reversed(classes) if name != "normal"), "normal")
         else:
-            listing.left_out.append(Problem(path, "it is in neither a benign nor a malignant folder."))
+            listing.left_out.append(Problem(path, "it is in no benign, malignant or normal folder."))
     if not labels:
         raise UserError(
             f"{folder} has no images in folders called benign and malignant. Sort them into these."
@@ -47,7 +50,7 @@ def read(folder: Location, options: Options) -> Listing:
     known = _patient_table(options.table, files)
     from_pattern = patient_finder(options.patient_pattern) if options.patient_pattern else None
     repeats = _repeats(labels)
-    copied = {_original(file.name) for file in labels if _COPY_NUMBER.search(file.name.rpartition(".")[0])}
+    copied = {_original(file.name) for file in labels if _original(file.name) != file.name.rpartition(".")[0]}
     originals = set()
     for file, label in labels.items():
         path, original = listing.relative(file), _original(file.name)
@@ -86,7 +89,8 @@ def _follow_split_folders(listing: Listing) -> None:
     splits = [SPLITS[folder[1].lower()] for folder in found if folder]
     if "test" not in splits:
         return
-    patients = [patient_key(row["patient_id"]) for row in listing.rows]
+    names = patient_names(row["patient_id"] for row in listing.rows)
+    patients = [names[row["patient_id"]] for row in listing.rows]
     if len(splits) < len(patients):
         listing.notes.append("Some files lie outside the train and test folders, so these are not followed.")
     elif len(set(zip(patients, splits, strict=True))) > len(set(patients)):
@@ -108,9 +112,10 @@ def patient_finder(pattern: str) -> Callable[[str], str | None]:
 
 
 def _original(name: str) -> str:
-    """A file's name without its folder, extension and copy number."""
+    """A file's name without its folder, extension and the marks of a copy."""
     name = name.replace("\\", "/").rpartition("/")[2]
-    return _COPY_NUMBER.sub("", re.sub(r"\.(png|tiff?|pgm|jpe?g|dcm)$", "", name, flags=re.IGNORECASE))
+    stem = re.sub(r"\.(png|tiff?|pgm|jpe?g|dcm)$", "", name, flags=re.IGNORECASE)
+    return _COPY_NUMBER.sub("", _ROBOFLOW.sub("", stem))
 
 
 def _from_name(name: str) -> tuple[str, str | None]:

@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mammo_ray.datasets.cases import for_each_file
-from mammo_ray.datasets.identity import check_value, hashed, patient_key, read_key
+from mammo_ray.datasets.identity import (
+    ALIAS_MARK,
+    bare_key,
+    check_value,
+    hashed,
+    keys_of,
+    patient_key,
+    read_key,
+)
 from mammo_ray.datasets.listing import Listing, Options, files_below
 from mammo_ray.datasets.problems import Problem, RowError, counted
 from mammo_ray.datasets.rows import POSITION_COLUMNS, parse_side
@@ -73,7 +81,7 @@ def read(folder: Location, options: Options) -> Listing:
             listing.left_out.append(Problem(where, "the image has no label.", listing.relative(image.file)))
     if special := len({row["image_id"] for row in listing.rows if row["special_view"] != "standard"}):
         listing.notes.append(
-            f"Spot, magnified, implant or synthetic views, marked in special_view: {special:,}. "
+            f"Spot, magnified, implant, contrast or synthetic views, marked in special_view: {special:,}. "
             "Work-up views are taken because of a suspicion, so they can give the label away."
         )
     if dropped := [name for name in rows[0].cells if _IDENTIFYING.search(name) and not _is_key(name)]:
@@ -151,7 +159,8 @@ def _is_key(column: str) -> bool:
 
 
 def _cell(row: Row, meaning: str) -> str:
-    return next((row.given(name) for name in _HEADINGS[meaning] if row.given(name)), "")
+    given = row.patient if meaning == "patient_id" else row.given
+    return next((given(name) for name in _HEADINGS[meaning] if given(name)), "")
 
 
 def _study_name(text: str) -> str:
@@ -165,22 +174,28 @@ def _matched(
     """Each row with each image that it labels. Rows that fit none are added to the listing's problems."""
     by_breast = defaultdict(list)
     for image in images.values():
-        by_breast[patient_key(image.patient), image.header.laterality].append(image)
+        for key in keys_of(image.patient):
+            by_breast[key, image.header.laterality].append(image)
     table_names_patients = any(_cell(row, "patient_id") for row in rows)
     # Some anonymisers give every file the same PatientID.
     headers_name_patients = len({image.patient for image in images.values()}) > 1
-    table_ids: dict[str, str] = {}
+    table_ids: dict[str, set[str]] = {}
+    views: dict[str, str] = {}
     for row in rows:
         try:
             # Ids from the table and from the headers may differ, which would make one patient two.
             if table_names_patients and not _cell(row, "patient_id"):
                 raise RowError("`patient_id` is empty. Fill it in on every row, or remove the column.")
             matches = _images_of(row, images, by_breast)
-            patient = patient_key(_cell(row, "patient_id"))
+            patient = keys_of(_cell(row, "patient_id"))
             if headers_name_patients and any(
-                image.patient and table_ids.setdefault(image.patient, patient) != patient for image in matches
+                image.patient and not table_ids.setdefault(image.patient, patient) & patient
+                for image in matches
             ):
                 raise RowError("images with one PatientID are given two patients. Correct `patient_id`.")
+            for image in (image for image in matches if not image.header.view and row.given("view")):
+                if views.setdefault(image.sop, row["view"].upper()) != row["view"].upper():
+                    raise RowError("two views fit one image, whose header names none. Add SOPInstanceUID.")
         except RowError as error:
             listing.problems.append(error.at(f"{table.name} {row.where}"))
             continue
@@ -200,14 +215,19 @@ def _images_of(row: Row, images: dict[str, _Image], by_breast: dict[tuple, list[
     if not (patient and side):
         raise RowError("the row needs a SOPInstanceUID, or a patient and a side.")
     study, view = _cell(row, "study"), row.given("view").upper()
-    of_breast = by_breast.get((patient_key(patient), side), [])
+    of_breast = by_breast.get((patient_key(patient), side)) or by_breast.get((bare_key(patient), side), [])
     of_study = [image for image in of_breast if not study or _study_name(study) in image.study_names]
     if of_breast and not of_study:
         rule = "no study of this breast has that UID, accession number or date. Write dates as YYYY-MM-DD."
         raise RowError(rule, study)
+    if len({image.patient for image in of_study}) > 1:
+        of_study = [image for image in of_study if image.patient == patient]
     matches = [image for image in of_study if view in ("", image.header.view)]
-    if len({image.patient for image in matches}) > 1:
-        matches = [image for image in matches if image.patient == patient]
+    if not matches and (unnamed := [image for image in of_study if not image.header.view]):
+        if len(unnamed) > 1:
+            rule = "the row names a view, and this breast's headers name none. Remove `view`, or add SOPInstanceUID."
+            raise RowError(rule, view)
+        matches = unnamed
     if len({image.study for image in matches}) > 1:
         rule = "this breast has several studies. Add a column study with the UID, accession number or date."
         raise RowError(rule, patient)
@@ -219,7 +239,9 @@ def _images_of(row: Row, images: dict[str, _Image], by_breast: dict[tuple, list[
 
 
 def _manifest_row(listing: Listing, table: Location, row: Row, image: _Image, key: bytes) -> Row:
-    patient = hashed(key, patient_key(_cell(row, "patient_id") or image.patient))
+    plain = _cell(row, "patient_id") or image.patient
+    patient, bare = hashed(key, patient_key(plain)), hashed(key, bare_key(plain))
+    named = [hashed(key, each) for each in sorted(keys_of(row.patient("same_patient_as"))) if each]
     cells = {
         name: value
         for name, value in row.cells.items()
@@ -235,6 +257,9 @@ def _manifest_row(listing: Listing, table: Location, row: Row, image: _Image, ke
         "image": listing.relative(image.file),
         "image_id": hashed(key, image.sop),
         "patient_id": patient,
+        # Hashes hide that two spellings are alike, so the other key of the id is hashed too.
+        "same_patient_as": ALIAS_MARK.join(each for each in (bare, *named) if each != patient),
+        "exam_id": hashed(key, image.study) if image.study else "",
         "lesion_id": hashed(key, f"{patient} {image.header.laterality} {lesion}") if paired else "",
         "laterality": image.header.laterality or _cell(row, "laterality"),
         "view": image.header.view or row["view"],

@@ -9,7 +9,7 @@ import numpy as np
 from mammo_ray.datasets.listing import Listing, Options, files_below
 from mammo_ray.datasets.problems import Problem, RowError
 from mammo_ray.datasets.rows import outline_text
-from mammo_ray.datasets.tables import SUFFIXES, read_table
+from mammo_ray.datasets.tables import SUFFIXES, Row, read_table
 from mammo_ray.errors import UserError
 from mammo_ray.storage import Location
 
@@ -51,13 +51,18 @@ def read(folder: Location, options: Options) -> Listing:
             listing.left_out.append(Problem(where, "the image shows no mass.", image_id))
             continue
         file, name = images[image_id]
+        # Without a mass, a verdict above 1 is about something else, such as calcifications.
+        other_finding = not has_mass and birads != "1"
+        if other_finding and not options.all_findings:
+            listing.left_out.append(Problem(where, "the finding is not a mass.", image_id))
+            continue
         for outline in masses or [""]:
             listing.add(
                 where,
                 file,
                 image_id=image_id,
                 patient_id=name["patient"],
-                label=_LABELS[birads],
+                label=_LABELS[birads] if has_mass or other_finding else "normal",
                 laterality=name["side"],
                 # The file names say ML for what the table, rightly, calls MLO.
                 view=row.given("view") or name["view"].upper().replace("ML", "MLO"),
@@ -65,13 +70,21 @@ def read(folder: Location, options: Options) -> Listing:
                 spacing_mm=_SPACING_MM,
                 birads=birads,
                 density=row["acr"],
-                finding="mass" if has_mass else "no mass",
+                finding="mass" if has_mass else _other_finding(row) if other_finding else "",
+                exam_id=f"{name['patient']}_{row['acquisition_date']}"
+                if row.given("acquisition_date")
+                else "",
                 collection="inbreast",
             )
     for image_id in sorted(images.keys() - {row["file_name"] for row in rows}):
         listing.left_out.append(Problem(f"image {image_id}", "the table has no row for it."))
     _pair_views(listing)
     return listing
+
+
+def _other_finding(row: Row) -> str:
+    """Only the workbook says what it is."""
+    return "calcification" if row.given("micros") else "other"
 
 
 def _table(folder: Location, files: list[Location], table: str | None) -> Location:

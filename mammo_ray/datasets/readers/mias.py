@@ -67,7 +67,8 @@ def read(folder: Location, options: Options) -> Listing:
             **_circle(rest[1:]),
             spacing_mm=_SPACING_MM,
             tissue=tissue,
-            finding=kind,
+            finding="mass" if kind in _MASSES else "calcification" if kind == "CALC" else "other",
+            abnormality=kind,
             collection="mias",
         )
     return listing
