@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
+from mammo_ray.ingestion.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.storage import Location
 
 MAMMO_RAY = ["-m", "mammo_ray"]
@@ -37,7 +37,7 @@ class Bench:
     @cached_property
     def data(self) -> dict[str, Path]:
         # Here, because the plain loops import this module and must not pay for it.
-        from mammo_ray.datasets.building import build_here
+        from mammo_ray.ingestion.building import build_here
 
         cells = self.given_cells or write_phantom_cells(Location.of(self.folder / "fields"))
         build_here("manifest", self.manifest, self.folder / "mammograms")

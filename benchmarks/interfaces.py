@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.bench import MAMMO_RAY, Bench, seconds_of, set_options
 from benchmarks.studies import TINY_FIT
-from mammo_ray.datasets.phantoms import write_phantom_mammograms
+from mammo_ray.ingestion.phantoms import write_phantom_mammograms
 from mammo_ray.storage import Location
 
 PATIENTS = (70, 700)

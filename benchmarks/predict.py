@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.bench import MAMMO_RAY, Bench, seconds_of
-from mammo_ray.datasets.phantoms import write_phantom_mammograms
 from mammo_ray.inference.record import MODEL_RECORD, read_model_record
+from mammo_ray.ingestion.phantoms import write_phantom_mammograms
 from mammo_ray.storage import Location, record_bytes
 
 FOLDS = 5
@@ -69,14 +69,14 @@ def plain_loop(model: Path, manifest: Path, out: Path) -> None:
     import torch
     from safetensors.torch import load_file
 
-    from mammo_ray.datasets.cases import cases_from_rows
-    from mammo_ray.datasets.extraction import extract
-    from mammo_ray.datasets.tables import read_table
     from mammo_ray.imaging.preparation import prepare
+    from mammo_ray.ingestion.cases import cases_from_rows
+    from mammo_ray.ingestion.extraction import extract
+    from mammo_ray.ingestion.tables import read_table
     from mammo_ray.networks.backbone import Backbone
-    from mammo_ray.networks.classifier import log_odds, scoring_view, to_grey
     from mammo_ray.networks.head import Head
     from mammo_ray.settings import Stage
+    from mammo_ray.tasks.augment import centre_crop, to_grey, turned
 
     def loaded(saved: dict) -> tuple:
         stage = Stage.model_validate(saved["stage"])
@@ -87,9 +87,11 @@ def plain_loop(model: Path, manifest: Path, out: Path) -> None:
         return stage, backbone, head
 
     def logit(picture, stage, backbone, head) -> float:
-        grey = to_grey(torch.from_numpy(prepare(picture, stage.input)[None]))
-        views = (scoring_view(backbone, grey, view) for view in range(stage.test_views))
-        return np.mean([log_odds(head(backbone(view))).item() for view in views])
+        grey = centre_crop(
+            to_grey(prepare(picture, stage.input)[None], torch.device("cpu")), stage.input.shape
+        )
+        views = (backbone.normalise(turned(grey, view)) for view in range(stage.test_views))
+        return np.mean([head(backbone(view)).diff().item() for view in views])
 
     torch.set_grad_enabled(False)
     folds = json.loads((model / MODEL_RECORD).read_text())["folds"]

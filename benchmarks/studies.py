@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.bench import MAMMO_RAY, Bench, timed
 from mammo_ray.naming import digest
 from mammo_ray.storage import Location
-from mammo_ray.studies.inputs import prepare_shard, source_of
+from mammo_ray.studies.preparation import preparation_of
 from mammo_ray.training.allocator import KEEP_FREED_MEMORY
 from mammo_ray.workflows.run import check
 
@@ -93,14 +93,14 @@ def _peers_work(bench: Bench, study: str, changes: dict) -> Path:
     """The same fits on the same folds, as PNG files and their settings."""
     folder = bench.new_folder()
     checked = check(study, bench.data, Location.of(folder / "unused"), changes)
-    fits = checked.agenda(gpu=False).plan.fits.values()
+    fits = checked.state(gpu=False).plan.fits.values()
 
     def file_of(picture: str) -> str:
         return str(folder / f"{digest(picture)}.png")
 
-    for source in {source_of(fit, checked.cohort) for fit in fits}:
+    for source in {preparation_of(fit, checked.cohort) for fit in fits}:
         shape = source.settings.prepared_shape
-        tables = (table for shard in source.shards for table in prepare_shard(*shard, source.settings))
+        tables = (table for shard in range(len(source.shards)) for table in source.tables(shard))
         for row in (row for table in tables for row in table.to_pylist()):
             pixels = np.frombuffer(row["pixels"], np.uint16).reshape(shape)
             cv2.imwrite(file_of(row["picture"]), (pixels >> 8).astype(np.uint8))

@@ -23,11 +23,12 @@ from PIL import Image
 
 from mammo_ray.settings import Stage
 from mammo_ray.studies.loading import load_study
+from mammo_ray.tasks.registry import build_task
 from mammo_ray.training.allocator import KEEP_FREED_MEMORY
+from mammo_ray.training.batches import BatchLoader, Examples
 from mammo_ray.training.device import Compute
-from mammo_ray.training.feed import Samples
-from mammo_ray.training.loop import Loop
-from mammo_ray.training.team import Team
+from mammo_ray.training.distributed import DistributedContext
+from mammo_ray.training.trainer import Trainer
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
@@ -61,17 +62,19 @@ def our_epoch_seconds(work: Path, compute: Compute) -> list[float]:
     pixels = np.stack([np.asarray(Image.open(item["image"]), np.uint16) * 257 for item in items])
     labels = np.array([item["label"] for item in items])
     parts = np.split(np.arange(len(items)), [PICTURES["train"]])
-    loop = Loop(stage, 0, pixels, compute, Team())
-    learner = loop.learner(stage, classes=2)
-    list(loop.epochs([learner], *(Samples(part, part, labels[part]) for part in parts)))
-    return [epoch.seconds for epoch in learner.standing.history]
+    trainer = Trainer(
+        build_task(stage), 0, BatchLoader(pixels, stage.training, 0), compute, DistributedContext()
+    )
+    learner = trainer.learner(build_task(stage))
+    list(trainer.epochs([learner], *(Examples(part, part, {"label": labels[part]}) for part in parts)))
+    return [epoch.seconds for epoch in learner.state.history]
 
 
 def gradient_cosine(stage: Stage, compute: Compute) -> float:
     """Between our backbone's gradient and that of untouched timm in eager float32."""
-    loop = Loop(stage, 0, None, compute, Team())
+    trainer = Trainer(build_task(stage), 0, None, compute, DistributedContext())
     ours, reference = (
-        loop.backbone.eval(),
+        trainer.backbone.eval(),
         timm.create_model(stage.network.backbone, num_classes=0).to(DEVICE),
     )
     earlier, pictures = torch.randn(2, 4, 3, stage.input.size, stage.input.size, device=DEVICE)
@@ -83,7 +86,7 @@ def gradient_cosine(stage: Stage, compute: Compute) -> float:
         for batch in (earlier, pictures):
             ours.zero_grad()
             with compute.autocast():
-                features = loop.forward(batch)
+                features = trainer.forward(batch)
             features.square().sum().backward()
         reference(pictures).square().sum().backward()
     gradients = [torch.cat([value.grad.flatten() for value in net.parameters()]) for net in (ours, reference)]

@@ -11,11 +11,12 @@ from unittest import mock
 import torch
 
 from mammo_ray.cli import main
-from mammo_ray.studies.agenda import Trial
-from mammo_ray.studies.execution import Execution
-from mammo_ray.studies.inputs import Spool, prepare_shard, source_of
+from mammo_ray.studies.disk_cache import DiskCache
+from mammo_ray.studies.preparation import preparation_of
 from mammo_ray.studies.run_folder import Launch
-from mammo_ray.training.team import Team
+from mammo_ray.studies.state import Trial
+from mammo_ray.studies.trial_runner import TrialRunner
+from mammo_ray.training.distributed import DistributedContext
 from mammo_ray.workflows import run as workflow
 
 
@@ -25,19 +26,21 @@ def trials_run_here() -> Iterator[list[Trial]]:
     trials = []
 
     @cache
-    def prepared(source):
-        return [table for shard in source.shards for table in prepare_shard(*shard, source.settings)]
+    def prepared(preparation):
+        return [table for shard in range(len(preparation.shards)) for table in preparation.tables(shard)]
 
-    def train(checked, agenda):
+    def train(checked, state):
         launch, resources = Launch.begin(checked.store.run), checked.study.resources
-        workflow.stage_weights(checked, agenda)
+        workflow.stage_weights(checked, state)
         device = torch.device("cuda:0" if resources.device == "gpu" else "cpu")
-        while ready := agenda.ready():
+        while ready := state.ready():
             trials.append(trial := ready[0])
-            source = source_of(trial.fits[0], checked.cohort)
-            spool = Spool(prepared(source), set(trial.rows["picture"]), source.settings.prepared_shape)
-            Execution(trial, checked.store, resources, spool, spool.places, device, Team()).run()
-        return launch, agenda, {}
+            preparation = preparation_of(trial.fits[0], checked.cohort)
+            pixels = DiskCache(
+                prepared(preparation), set(trial.rows["picture"]), preparation.settings.prepared_shape
+            )
+            TrialRunner(trial, checked.store, resources, pixels, device, DistributedContext()).run()
+        return launch, state, {}
 
     with mock.patch.object(workflow, "_train", train):
         yield trials

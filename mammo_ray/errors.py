@@ -2,11 +2,29 @@
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message gives the value, the rule and the remedy. Exit 2."""
+    """A mistake that the user can mend. The message gives the value, the rule and the remedy.
+
+    The command line prints it and exits with status 2.
+
+    Example:
+        >>> try:
+        ...     mammo_ray.read_image("missing.dcm")
+        ... except mammo_ray.UserError as error:
+        ...     print(error)
+    """
 
 
 class IncompleteRunError(Exception):
-    """Some work did not finish. What did is kept, and the same command continues. Exit 1."""
+    """Some work did not finish. What did is kept, and the same call continues.
+
+    The command line prints it and exits with status 1.
+
+    Example:
+        >>> try:
+        ...     mammo_ray.run("recommended", {"mammograms": "cbis"}, "runs/first")
+        ... except mammo_ray.IncompleteRunError:
+        ...     finished_so_far = mammo_ray.open_run("runs/first")
+    """
 
 
 class DamagedFileError(UserError):

@@ -1,15 +1,35 @@
 """The typed settings tree. Each field's docstring is its entry in the settings reference."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=60)]
 Unit = Literal["image", "roi", "cell"]
 Side = Annotated[int, Field(ge=16, le=2560)]
 Scheme = Literal["patient", "image", "copy"]
+HUB = "hf-hub:"
+
+
+def _absolute(file: str) -> str:
+    """So that a saved study runs from any folder."""
+    return file if file.startswith(HUB) or "://" in file else str(Path(file).expanduser().absolute())
+
+
+def _absolute_if_file(plugin: str) -> str:
+    return _absolute(plugin) if plugin.endswith(".py") else plugin
 
 
 class Settings(BaseModel):
@@ -90,10 +110,15 @@ class Augment(Settings):
 
 
 class Network(Settings):
-    """A timm backbone, optional attention on its last map, and a head."""
+    """A backbone, optional attention on its last map, and a head."""
 
     backbone: str = "resnet18.tv_in1k"
-    """A timm model with its weight tag."""
+    """A timm model with its weight tag, or a plug-in's network. With `weights` it needs no tag."""
+    weights: Annotated[str | None, BeforeValidator(lambda file: file and _absolute(str(file)))] = None
+    """Start an arm's first stage from this safetensors file or torch checkpoint, local or in a bucket, or from
+    `hf-hub:OWNER/MODEL`, which may end in `/FILE`."""
+    weights_prefix: str | None = None
+    """Where in `weights` the backbone lies, such as `model_ema`. Needed only if they hold it twice."""
     pretrained: bool = True
     """Start an arm's first stage from the tag's weights. False starts it from random ones."""
     frozen: bool = False
@@ -137,8 +162,13 @@ class Network(Settings):
 
     @model_validator(mode="after")
     def _weights_are_pinned(self) -> Self:
-        if self.pretrained and "." not in self.backbone:
-            raise ValueError(f"backbone {self.backbone!r} needs its weight tag, as in resnet50.tv_in1k")
+        if self.pretrained and not self.weights and "." not in self.backbone:
+            raise ValueError(
+                f"backbone {self.backbone!r} needs its weight tag, as in resnet50.tv_in1k, or network.weights, "
+                "or network.pretrained: false"
+            )
+        if self.weights_prefix is not None and not self.weights:
+            raise ValueError("weights_prefix needs weights")
         return self
 
 
@@ -157,7 +187,19 @@ class Training(Settings):
     passes: Annotated[int, Field(ge=1)] | EpochSize = 1
     """Freshly augmented passes over the data in each epoch, or `{samples: N}` for as many as give N samples."""
     batch_size: int = Field(32, ge=2)
-    """Samples in a step, summed over all workers."""
+    """Samples in a batch, summed over all workers."""
+    accumulate: int = Field(1, ge=1)
+    """Batches whose gradients are averaged for each optimiser step."""
+    loss: str = "cross_entropy"
+    """`cross_entropy`, `focal`, or a plug-in's loss."""
+    focal_gamma: float = Field(2, ge=0)
+    """For `focal`: how much less a sample counts once it is classified well."""
+    class_weights: Literal["balanced"] | tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    """The loss's weight for each class, benign first. `balanced` gives every class the same total."""
+    sampling: Literal["shuffle", "balanced"] = "shuffle"
+    """`shuffle` draws each sample once in a pass. `balanced` draws as many samples, but equally from each class."""
+    clip_norm: float | None = Field(None, gt=0)
+    """Scale each step's gradients down to this norm."""
     optimizer: Literal["adagrad", "adam", "adamw", "sgd"] = "adamw"
     """Adagrad starts its accumulator at 0.1, as Keras does."""
     learning_rate: float = Field(1e-4, gt=0)
@@ -185,9 +227,13 @@ class Training(Settings):
     precision: Literal["auto", "float32"] = "auto"
     """`auto` trains in 16 bits where the device gains from it."""
 
+    @property
+    def step_size(self) -> int:
+        return self.batch_size * self.accumulate
+
     def steps_per_epoch(self, steps_per_pass: int) -> int:
         if isinstance(self.passes, EpochSize):
-            return math.ceil(self.passes.samples / self.batch_size)
+            return math.ceil(self.passes.samples / self.step_size)
         return self.passes * steps_per_pass
 
 
@@ -198,6 +244,8 @@ class Stage(Settings):
     """Shown in trial names and the report."""
     data: Name = "mammograms"
     """The name given with `--data`."""
+    task: str = "classification"
+    """What is learnt: `classification`, or a plug-in's task."""
     input: Input = Input()
     augment: Augment = Augment()
     network: Network = Network()
@@ -243,7 +291,7 @@ class Search(Settings):
     trials: int = Field(8, ge=2, le=256)
     """Candidates drawn. Each fold tries the same ones."""
     reduction: int = Field(2, ge=2)
-    """One in this many candidates goes on at each cut."""
+    """One in this many candidates goes on at each rung."""
 
 
 class Leak(Settings):
@@ -316,7 +364,7 @@ class Resources(Settings):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` takes GPUs if the machine has them or the cluster can add them."""
     workers: int = Field(1, ge=1)
-    """Workers for each fit. CPUs do not share batch-norm statistics, so there the count names the fit."""
+    """Workers for each fit. On CPUs each keeps its own batch-norm statistics, so changing this retrains the fit."""
     threads: int | None = Field(None, ge=1)
     """CPU threads for each worker. By default the cores are shared among up to four fits."""
     fits_per_gpu: int = Field(1, ge=1, le=16)
@@ -324,7 +372,7 @@ class Resources(Settings):
     max_concurrent_fits: int | None = Field(None, ge=1)
     """The cost control. By default one for each share of a GPU; on CPUs or an autoscaling cluster, at most 4."""
     compile: bool = False
-    """Compile the backbone. Each fit first waits for the compiler, and the gain is unmeasured."""
+    """Compile the backbone. Each fit first waits for the compiler, which only a long fit repays."""
     dashboard: bool = False
     """Start Ray's dashboard for a run on this machine, on loopback and behind a token."""
     checkpoint_seconds: float | None = Field(None, ge=0)
@@ -370,6 +418,8 @@ class Study(Settings):
     """A sentence for the report."""
     data: dict[Name, tuple[str, ...]] = {}
     """Datasets by name, as `--data` gives them. Several under one name are mixed."""
+    plugins: tuple[Annotated[str, AfterValidator(_absolute_if_file)], ...] = ()
+    """Python files or modules that register networks, losses or tasks. They are run, so list only what you trust."""
     arms: dict[Name, Arm] = Field(min_length=1)
     normal_images: Literal["leave_out", "negative"] = "leave_out"
     """Leave images labelled `normal` out, or count them with the benign ones, as in screening. They are easy to
@@ -387,6 +437,11 @@ class Study(Settings):
     resources: Resources = Resources()
     tracking: Tracking = Tracking()
 
+    @field_validator("plugins", mode="before")
+    @classmethod
+    def _one_or_several(cls, plugins: Any) -> list[str]:
+        return list(map(str, plugins if isinstance(plugins, list | tuple) else [plugins]))
+
     @model_validator(mode="after")
     def _arms_agree(self) -> Self:
         for pair in self.evaluation.comparisons:
@@ -399,6 +454,10 @@ class Study(Settings):
                 raise ValueError(f"arm {name} must end with a stage on mammograms, not on cells")
             if any(stage.data == "external" for stage in arm.stages):
                 raise ValueError(f"arm {name} trains on `external`, which is only for testing")
+            if {stage.network.weights for stage in arm.stages[1:]} - {None, arm.stages[0].network.weights}:
+                raise ValueError(
+                    f"a later stage of arm {name} starts from the stage before it, so it cannot use network.weights"
+                )
             if len({stage.name for stage in arm.stages}) < len(arm.stages):
                 raise ValueError(f"the stages of arm {name} need different names")
         return self

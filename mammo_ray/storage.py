@@ -55,8 +55,8 @@ class Location:
     uri: str
 
     @classmethod
-    def of(cls, place: "Place") -> Self:
-        text = str(place)
+    def of(cls, given: "LocationLike") -> Self:
+        text = str(given)
         if text.startswith(_S3):
             return cls(text.rstrip("/"))
         if "://" in text:
@@ -272,7 +272,7 @@ class Location:
             staged.unlink(missing_ok=True)
 
 
-Place = str | os.PathLike[str] | Location
+LocationLike = str | os.PathLike[str] | Location
 
 
 def checksum_of(data: bytes) -> str:

@@ -1,4 +1,6 @@
 import os
+import re
+import runpy
 from pathlib import Path
 
 import cv2
@@ -6,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mammo_ray.datasets.building import build_here
-from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
+from mammo_ray.ingestion.building import build_here
+from mammo_ray.ingestion.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.storage import Location
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -116,3 +118,20 @@ def spoil():
             file.write_bytes(data[:half] + (bytes(512) + data[half + 512 :] if kind == "zeroed" else b""))
 
     return damage
+
+
+@pytest.fixture
+def manuals_files(tmp_path):
+    """A folder with the plug-ins and the study of docs/extending.md, and a nested, prefixed checkpoint."""
+    import torch
+
+    page, folder = (Path(__file__).parents[1] / "docs/extending.md").read_text(), tmp_path / "ideas"
+    folder.mkdir()
+    blocks = re.findall(r"```(?:python|yaml)\n(.*?)```", page, re.DOTALL)
+    for name, text in zip(("my_ideas.py", "mine.yaml", "width.py"), blocks, strict=True):
+        (folder / name).write_text(text)
+    torch.manual_seed(7)
+    weights = runpy.run_path(folder / "my_ideas.py")["three_layers"]().state_dict()
+    nested = {f"image_encoder.{name}": value for name, value in weights.items()}
+    torch.save({"epoch": 3, "model": nested | {"text_encoder.weight": torch.ones(2)}}, folder / "encoder.pt")
+    return folder

@@ -8,6 +8,10 @@ import typer
 from mammo_ray.errors import UserError
 
 ModelArgument = Annotated[str, typer.Argument(help="A run's models/<arm>, or one fold-K in it.")]
+PluginOption = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="A plug-in that the model needs. It is run."),
+]
 
 
 def predict(
@@ -22,6 +26,7 @@ def predict(
         typer.Option(metavar="X[,Y]", help="One image's pixel size in mm, where its file has none."),
     ] = None,
     explain: Annotated[str | None, typer.Option(metavar="DIR", help="Write Grad-CAM pictures here.")] = None,
+    plugins: PluginOption = None,
 ) -> None:
     """Score an image, a manifest or a dataset with a saved model."""
     lesion = _numbers("--box", box, 4)
@@ -31,7 +36,7 @@ def predict(
 
     from mammo_ray.workflows.predict import predict as score
 
-    done = score(model, source, out, lesion, spacing_mm, explain)
+    done = score(model, source, out, lesion, spacing_mm, explain, plugins or ())
     for note in done.notes:
         print(note, file=sys.stderr)
     if done.results:
@@ -44,7 +49,11 @@ def predict(
     print(f"Scores: {out}")
 
 
-def export(model: ModelArgument, target: Annotated[str, typer.Argument(help="Such as model.onnx.")]) -> None:
+def export(
+    model: ModelArgument,
+    target: Annotated[str, typer.Argument(help="Such as model.onnx.")],
+    plugins: PluginOption = None,
+) -> None:
     """Export a saved model to ONNX, with its preparation described beside it."""
     if not target.endswith(".onnx"):
         raise UserError(f"{target}: the exported file's name must end in .onnx.")
@@ -53,7 +62,7 @@ def export(model: ModelArgument, target: Annotated[str, typer.Argument(help="Suc
     from mammo_ray.inference.model import load_model
     from mammo_ray.storage import Location
 
-    for file in export_onnx(load_model(model), Location.of(target)):
+    for file in export_onnx(load_model(model, plugins or ()), Location.of(target)):
         print(f"Wrote {file}")
 
 

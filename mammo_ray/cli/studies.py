@@ -7,7 +7,7 @@ import typer
 from mammo_ray.errors import UserError
 
 if TYPE_CHECKING:
-    from mammo_ray.workflows.run import Run
+    from mammo_ray.workflows.finished_run import Run
 
 
 def run(
@@ -34,10 +34,10 @@ def run(
 
     datasets: dict[str, list[str]] = {}
     for assignment in data or []:
-        name, _, place = assignment.partition("=")
-        if not place:
+        name, _, folder = assignment.partition("=")
+        if not folder:
             raise UserError(f"--data {assignment}: write NAME=DATASET, as in --data mammograms={name}.")
-        datasets.setdefault(name, []).append(place)
+        datasets.setdefault(name, []).append(folder)
     try:
         done = run_study(study, datasets, out, parse_changes(changes or []), dry_run)
     except KeyboardInterrupt:

@@ -1,1 +1,1 @@
-"""The stored dataset, its audits, and one reader for each collection."""
+"""The stored format of a dataset, and how its patients and pictures are recognised."""

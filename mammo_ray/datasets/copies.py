@@ -6,15 +6,15 @@ import numpy as np
 
 from mammo_ray.datasets.groups import Groups
 
-LANDMARK = np.dtype([("place", "u1", 2), ("code", "u1", 16)])
+LANDMARK = np.dtype([("xy", "u1", 2), ("code", "u1", 16)])
 
 # Of a signature's 1,024 bits. Unrelated pictures differ in about 512.
 _SIGNATURE_BITS = 281
 # Of a landmark's 128 bits. Unrelated landmarks differ in about 64.
 _NEAR_BITS, _MATCH_BITS = 26, 38
 _NEIGHBOURS = 3
-_LEAST_VOTES, _LEAST_IN_PLACE = 3, 8
-_PLACE_TOLERANCE, _MOST_STRETCH = 2.0, 2.0
+_LEAST_VOTES, _LEAST_AGREEING = 3, 8
+_TOLERANCE_PIXELS, _MOST_STRETCH = 2.0, 2.0
 
 
 def copy_groups(signatures: Sequence[bytes], landmarks: Sequence[bytes | None]) -> list[int]:
@@ -25,12 +25,12 @@ def copy_groups(signatures: Sequence[bytes], landmarks: Sequence[bytes | None]) 
     groups = Groups[int](_near_pairs(codes, _SIGNATURE_BITS).tolist())
     marks = [np.frombuffer(each or b"", LANDMARK) for each in landmarks]
     for a, b in _proposed(marks):
-        if groups.first(a) != groups.first(b) and in_place(marks[a], marks[b]) >= _LEAST_IN_PLACE:
+        if groups.first(a) != groups.first(b) and agreeing_landmarks(marks[a], marks[b]) >= _LEAST_AGREEING:
             groups.join(a, b)
     return [groups.first(position) for position in range(len(signatures))]
 
 
-def in_place(a: np.ndarray, b: np.ndarray) -> int:
+def agreeing_landmarks(a: np.ndarray, b: np.ndarray) -> int:
     """How many landmarks of `a` one affine map takes to their matches in `b`."""
     import cv2
 
@@ -39,19 +39,17 @@ def in_place(a: np.ndarray, b: np.ndarray) -> int:
     mutual = distances.argmin(axis=0)[nearest] == np.arange(len(a))
     matched = mutual & (distances.min(axis=1) <= _MATCH_BITS)
     # SIFT gives one place several landmarks where it has several directions.
-    places = np.unique(np.hstack([a["place"][matched], b["place"][nearest[matched]]]), axis=0).astype(
-        np.float32
-    )
-    if len(places) < 4:
+    points = np.unique(np.hstack([a["xy"][matched], b["xy"][nearest[matched]]]), axis=0).astype(np.float32)
+    if len(points) < 4:
         return 0
     warp, agree = cv2.estimateAffine2D(
-        places[:, :2].copy(), places[:, 2:].copy(), ransacReprojThreshold=_PLACE_TOLERANCE, maxIters=300
+        points[:, :2].copy(), points[:, 2:].copy(), ransacReprojThreshold=_TOLERANCE_PIXELS, maxIters=300
     )
     if warp is None:
         return 0
     # Both pictures were made round and of one size, so a true map does little more than turn or mirror.
     longer, shorter = np.linalg.svd(warp[:, :2], compute_uv=False)
-    return int(agree.sum()) if 1 / _MOST_STRETCH < shorter and longer < _MOST_STRETCH * min(shorter, 1) else 0
+    return int(agree.sum()) if shorter > 1 / _MOST_STRETCH and longer < _MOST_STRETCH * min(shorter, 1) else 0
 
 
 def _proposed(landmarks: list[np.ndarray]) -> Iterable[tuple[int, int]]:

@@ -123,15 +123,15 @@ def check_value(key: bytes) -> str:
 
 def read_key(key_file: str | None) -> bytes:
     """The user's key; by default one that is made on first use and kept outside every dataset."""
-    place = Location.of(key_file or _own_key_file())
+    file = Location.of(key_file or _own_key_file())
     if not key_file:
         _own_key_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if place.create(secrets.token_hex(32).encode()):
+        if file.create(secrets.token_hex(32).encode()):
             _own_key_file().chmod(0o600)
-    key = place.read_bytes().strip() if place.exists() and not place.is_dir() else b""
+    key = file.read_bytes().strip() if file.exists() and not file.is_dir() else b""
     if len(key) < _LEAST_KEY_BYTES:
         raise UserError(
-            f"{place} must be a file of at least {_LEAST_KEY_BYTES} secret characters. "
+            f"{file} must be a file of at least {_LEAST_KEY_BYTES} secret characters. "
             "Make one with `openssl rand -hex 32`."
         )
     return key

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from mammo_ray.datasets.identity import IdSpace
 from mammo_ray.errors import DamagedFileError, UserError
 from mammo_ray.imaging.picture import Frame, Picture
-from mammo_ray.storage import Location, Place, Record
+from mammo_ray.storage import Location, LocationLike, Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -163,8 +163,20 @@ def is_dataset(location: Location) -> bool:
     return (location / CARD).exists()
 
 
-def open_dataset(place: Place) -> StoredDataset:
-    location = Location.of(place)
+def open_dataset(folder: LocationLike) -> StoredDataset:
+    """Open a dataset that has been ingested.
+
+    Args:
+        folder: The dataset, local or in a bucket.
+
+    Returns:
+        Its `card`, its `samples` as a DataFrame, and `read_pictures` for the pixels.
+
+    Example:
+        >>> dataset = mammo_ray.open_dataset("cbis")
+        >>> dataset.samples["label"].value_counts()
+    """
+    location = Location.of(folder)
     location.require_reachable()
     if is_dataset(location):
         return StoredDataset(location, (location / CARD).read_record(Card))

@@ -7,6 +7,8 @@ from typing import Any
 import psutil
 import yaml
 
+from mammo_ray.engine.ray_internals import kuberay_autoscaler_config
+
 _CONFIG_FLAG = "--autoscaling-config="
 _MOST_NODES_OF_A_TYPE = 1000
 
@@ -36,16 +38,11 @@ def possible_workers(config: dict[str, Any]) -> list[dict[str, float]]:
 
 
 def _kuberay_config(cluster: str) -> dict[str, Any] | None:
-    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
-    from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
-
     try:
-        definition = KubernetesHttpApiClient(_namespace()).get(f"rayclusters/{cluster}")
+        return kuberay_autoscaler_config(cluster, _namespace())
     except OSError:
         # KubeRay lets the head read its RayCluster only where it autoscales.
         return None
-    autoscales = definition["spec"].get("enableInTreeAutoscaling")
-    return _derive_autoscaling_config_from_ray_cr(definition) if autoscales else None
 
 
 def _namespace() -> str:

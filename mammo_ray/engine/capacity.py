@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ray
-from ray._common.utils import get_system_memory
 
 from mammo_ray.engine.autoscaler import autoscaler_config, possible_workers
+from mammo_ray.engine.ray_internals import system_memory
 from mammo_ray.errors import UserError
 from mammo_ray.storage import PROBE, Location
 
@@ -53,28 +53,28 @@ def measure_capacity(embedded: bool) -> Capacity:
         autoscaling=bool(workers),
         embedded=embedded,
         object_store_bytes=int(here["object_store_memory"]),
-        memory_bytes=get_system_memory() if embedded else None,
+        memory_bytes=system_memory() if embedded else None,
     )
 
 
-def require_shared(places: Sequence[Location], capacity: Capacity) -> None:
+def require_shared(locations: Sequence[Location], capacity: Capacity) -> None:
     """Refuse a local path that some node does not see as the driver does."""
-    local = [place for place in places if place.is_local]
+    local = [location for location in locations if location.is_local]
     if not local or len(capacity.machines) == 1:
         return
     nodes = _live_nodes()
     remedy = "Use an s3:// URI, or a filesystem that every node mounts at the same path."
     if len(nodes) == 1:
         raise UserError(f"{local[0]} is a local path, and this cluster has no worker yet to see it. {remedy}")
-    for place in local:
-        while not place.is_dir():
-            place = place.parent
-        marker = place / f"{PROBE}{uuid.uuid4().hex}"
+    for location in local:
+        while not location.is_dir():
+            location = location.parent
+        marker = location / f"{PROBE}{uuid.uuid4().hex}"
         # A folder that cannot be written to is compared by its listing alone.
         try:
             marker.write_bytes(b"")
         except OSError:
-            marker = next(iter(place.children()), place)
+            marker = next(iter(location.children()), location)
             seen = _seen_by(nodes, marker)
         else:
             try:
@@ -83,7 +83,7 @@ def require_shared(places: Sequence[Location], capacity: Capacity) -> None:
                 marker.remove()
         if not all(seen):
             blind = nodes[seen.index(False)]["NodeManagerAddress"]
-            raise UserError(f"{place} is a local path that the node {blind} does not share. {remedy}")
+            raise UserError(f"{location} is a local path that the node {blind} does not share. {remedy}")
 
 
 def _seen_by(nodes: list[dict], file: Location) -> list[bool]:

@@ -37,7 +37,7 @@ class Monitor:
         if time.monotonic() - self._looked < _LOOK_SECONDS or self.gave_up:
             return
         queue = self._queue
-        epochs, posts = ray.get(queue.board.read.remote())
+        epochs, posts = ray.get(queue.heartbeat.read.remote())
         self._looked = time.monotonic()
         if posts != self._posts:
             self._posts, self._heard = posts, self._looked
@@ -55,7 +55,7 @@ class Monitor:
         self._update(self._total - total_work(queue) + under_way, "" if started else waiting, table)
 
         # Twice the limit once a worker has started, so that its own deadline and restart come first.
-        minutes = queue.agenda.plan.study.resources.wait_minutes
+        minutes = queue.state.plan.study.resources.wait_minutes
         if self._looked - self._heard > 60 * minutes * (2 if started else 1):
             queue.give_up(f"gave up after {minutes:g} minutes {waiting}")
             self.gave_up = True

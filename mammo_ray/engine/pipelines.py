@@ -11,25 +11,29 @@ from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError
 
 from mammo_ray.engine.capacity import Capacity, on_this_node
-from mammo_ray.studies.inputs import Source, prepare_shard
+from mammo_ray.studies.preparation import Preparation
 
 _KEPT_SHARE_OF_OBJECT_STORE = 0.4
 _MOST_TASKS = 8
 _BLOCK_BYTES = 4 * 2**20
 
 
-def prepared_datasets(pictures: Mapping[Source, int], capacity: Capacity) -> dict[Source, ray.data.Dataset]:
+def prepared_datasets(
+    pictures: Mapping[Preparation, int], capacity: Capacity
+) -> dict[Preparation, ray.data.Dataset]:
     """Prepared once where the given number of pictures fits in the object store, else streamed to each trial."""
     room = _KEPT_SHARE_OF_OBJECT_STORE * capacity.object_store_bytes
     datasets = {}
-    for source, count in pictures.items():
-        datasets[source] = _pipeline(source, capacity)
-        needed = 2 * count * math.prod(source.settings.prepared_shape)
+    for preparation, count in pictures.items():
+        datasets[preparation] = _pipeline(preparation, capacity)
+        needed = 2 * count * math.prod(preparation.settings.prepared_shape)
         if needed <= room:
             room -= needed
             # Data that cannot be read must fail only the fits that need it. They stream it, and say why.
             with suppress(RayError, ExecutionTimeoutError):
-                datasets[source] = _pipeline(source, capacity, label_selector=on_this_node()).materialize()
+                datasets[preparation] = _pipeline(
+                    preparation, capacity, label_selector=on_this_node()
+                ).materialize()
     return datasets
 
 
@@ -45,14 +49,13 @@ def only_pictures(dataset: ray.data.Dataset, pictures: Iterable[str]) -> ray.dat
     )
 
 
-def _pipeline(source: Source, capacity: Capacity, **placement: object) -> ray.data.Dataset:
+def _pipeline(preparation: Preparation, capacity: Capacity, **placement: object) -> ray.data.Dataset:
     def read(batch: pa.Table) -> Iterator[pa.Table]:
         for index in batch["id"].to_pylist():
-            fingerprint, shard = source.shards[index]
-            yield from prepare_shard(fingerprint, shard, source.settings)
+            yield from preparation.tables(index)
 
     # A few long tasks: a node that offers no CPU keeps no idle process, and would start one for each shard.
-    count = len(source.shards)
+    count = len(preparation.shards)
     tasks = min(max(capacity.cpus, 2), _MOST_TASKS, count)
     # `from_items` runs no task of its own, which a head without CPUs could not place.
     shards = ray.data.from_items([{"id": index} for index in range(count)], override_num_blocks=tasks)

@@ -8,8 +8,8 @@ from typing import Any
 from mammo_ray.engine.capacity import Capacity
 from mammo_ray.errors import UserError
 from mammo_ray.settings import Resources
-from mammo_ray.studies.agenda import Trial, sharing_key
 from mammo_ray.studies.plan import Plan
+from mammo_ray.studies.state import Trial, sharing_key
 
 # Small batches use a few cores well and many badly, and each further fit costs memory or money.
 _DEFAULT_FITS = 4
@@ -24,16 +24,16 @@ class Placement:
     threads: int
     per_worker: dict[str, float]
     concurrent: int
-    wide: Mapping[Any, int] = field(default_factory=dict)
+    slots_by_trial: Mapping[Any, int] = field(default_factory=dict)
     """By `sharing_key`, the trials that take several of the `concurrent` places."""
 
-    def places(self, trial: Trial) -> int:
-        return self.wide.get(sharing_key(trial.fits[0]), 1)
+    def slots(self, trial: Trial) -> int:
+        return self.slots_by_trial.get(sharing_key(trial.fits[0]), 1)
 
     def of(self, trial: Trial) -> "Placement":
-        places = self.places(trial)
-        per_worker = {name: places * amount for name, amount in self.per_worker.items()}
-        return replace(self, threads=places * self.threads, per_worker=per_worker)
+        slots = self.slots(trial)
+        per_worker = {name: slots * amount for name, amount in self.per_worker.items()}
+        return replace(self, threads=slots * self.threads, per_worker=per_worker)
 
     @property
     def request(self) -> str:
@@ -52,7 +52,7 @@ def wants_gpu(resources: Resources, capacity: Capacity) -> bool:
     return resources.device != "cpu" and capacity.gpus > 0
 
 
-def place(resources: Resources, capacity: Capacity, width: int) -> Placement:
+def choose_placement(resources: Resources, capacity: Capacity, width: int) -> Placement:
     """`width` is how many trials the whole study could run side by side, finished ones included.
 
     The thread count changes rounding, so it must not depend on how much of the study is left.
@@ -76,9 +76,9 @@ def place(resources: Resources, capacity: Capacity, width: int) -> Placement:
         # A fit reserves fewer CPUs than it has threads where only that lets it start: slow, but it ends.
         alone = len(capacity.machines) == 1
         shares = [*range(min(threads, largest), 0, -1), *([largest / workers] if alone else [])]
-        cpus = next((share for share in shares if _slots(capacity, share) >= workers), 1)
+        cpus = next((share for share in shares if _workers_that_fit(capacity, share) >= workers), 1)
         per_worker = {"CPU": float(cpus)}
-        room = _slots(capacity, cpus) // workers
+        room = _workers_that_fit(capacity, cpus) // workers
     if not room:
         has = f"{capacity.gpus} GPUs" if gpu else f"{capacity.cpus} CPUs"
         raise UserError(
@@ -92,17 +92,17 @@ def without_idle_cores(placement: Placement, plan: Plan, capacity: Capacity) -> 
 
     It follows from the plan, not from what is running, so that a resumed fit keeps its threads.
     """
-    resources, searching = plan.study.resources, any(member.cuts for member in plan.members)
+    resources, searching = plan.study.resources, any(member.rungs for member in plan.members)
     if placement.gpu or len(capacity.machines) > 1 or resources.threads or resources.workers > 1 or searching:
         return placement
     fits = plan.fits.values()
-    wide: dict[Any, int] = {}
+    slots_by_trial: dict[Any, int] = {}
     for shared in (True, False):
         trials = list(dict.fromkeys(sharing_key(fit) for fit in fits if (fit.fold is None) == shared))
         if odd := len(trials) % placement.concurrent:
-            places = min(placement.concurrent // odd, max(1, _MOST_USEFUL_THREADS // placement.threads))
-            wide |= dict.fromkeys(trials[-odd:], places)
-    return replace(placement, wide=wide)
+            slots = min(placement.concurrent // odd, max(1, _MOST_USEFUL_THREADS // placement.threads))
+            slots_by_trial |= dict.fromkeys(trials[-odd:], slots)
+    return replace(placement, slots_by_trial=slots_by_trial)
 
 
 def _default_limit(capacity: Capacity, gpu: bool) -> int:
@@ -113,5 +113,5 @@ def _default_limit(capacity: Capacity, gpu: bool) -> int:
     return max(1, min(_DEFAULT_FITS, (capacity.memory_bytes - _BYTES_FOR_THE_REST) // _BYTES_FOR_A_FIT))
 
 
-def _slots(capacity: Capacity, cpus: float) -> int:
+def _workers_that_fit(capacity: Capacity, cpus: float) -> int:
     return sum(int(machine.cpus / cpus) for machine in capacity.machines)

@@ -10,42 +10,43 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from mammo_ray.engine.board import Board
 from mammo_ray.engine.capacity import Capacity, on_this_node
 from mammo_ray.engine.dashboards import trial_config
+from mammo_ray.engine.heartbeat import Heartbeat
 from mammo_ray.engine.monitor import Monitor, total_work
 from mammo_ray.engine.pipelines import prepared_datasets
 from mammo_ray.engine.placement import Placement
-from mammo_ray.engine.trial import AT_CUT, Shared, run_trial
+from mammo_ray.engine.ray_internals import HEAD_RESOURCE
+from mammo_ray.engine.trial import AT_RUNG, Shared, run_trial
 from mammo_ray.engine.trial_queue import TrialQueue
 from mammo_ray.progress import progress_bar
 from mammo_ray.storage import Location
-from mammo_ray.studies.agenda import Agenda
-from mammo_ray.studies.inputs import Source
+from mammo_ray.studies.preparation import Preparation
+from mammo_ray.studies.state import StudyState
 
 # Trials reserve no CPU, which their own workers may need, and stay on the head, which is not pre-empted.
-_ON_THE_HEAD = {"CPU": 0, "node:__internal_head__": 0.001}
+_ON_THE_HEAD = {"CPU": 0, HEAD_RESOURCE: 0.001}
 _TENSORBOARD_UPLOAD_SECONDS = 60
 
 
 def train_all(
-    agenda: Agenda,
-    sources: Mapping[str, Source],
+    state: StudyState,
+    preparations: Mapping[str, Preparation],
     capacity: Capacity,
     placement: Placement,
     logs: Location,
     trackers: Sequence[ray.tune.Callback],
 ) -> dict[str, str]:
     """Run all that is unfinished. `sources` is by `Fit.key`. Gives the reason for each fit that failed."""
-    board = Board.options(label_selector=on_this_node()).remote()  # type: ignore[attr-defined]
-    queue = TrialQueue(agenda, placement, board)
+    heartbeat = Heartbeat.options(label_selector=on_this_node()).remote()  # type: ignore[attr-defined]
+    queue = TrialQueue(state, placement, heartbeat)
     if queue.idle:
         return {}
-    fits, resources = agenda.plan.fits, agenda.plan.study.resources
-    counts = {source: fits[key].partition.rows["picture"].nunique() for key, source in sources.items()}
+    fits, resources = state.plan.fits, state.plan.study.resources
+    counts = {each: fits[key].partition.rows["picture"].nunique() for key, each in preparations.items()}
     prepared = prepared_datasets(counts, capacity)
-    datasets = {key: prepared[source] for key, source in sources.items()}
-    shared = Shared(fits, datasets, agenda.store, resources, placement, capacity.embedded, logs, board)
+    datasets = {key: prepared[preparation] for key, preparation in preparations.items()}
+    shared = Shared(fits, datasets, state.store, resources, placement, capacity.embedded, logs, heartbeat)
 
     with progress_bar("Training", total_work(queue)) as update, contextlib.redirect_stdout(io.StringIO()):
         ray.tune.Tuner(
@@ -113,7 +114,7 @@ class _Scheduler(_DriverOnly, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
         self._queue.figures[_name(trial)] = result
-        if not result.get(AT_CUT):
+        if not result.get(AT_RUNG):
             return self.CONTINUE
         tune_controller.pause_trial(trial, should_checkpoint=False)
         self._queue.pause(_name(trial))

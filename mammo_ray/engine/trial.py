@@ -1,7 +1,6 @@
 """The function that each Tune trial runs: one TorchTrainer."""
 
 import os
-import time
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,29 +9,26 @@ from typing import Any
 import ray.data
 import ray.train
 import ray.tune
-from ray.train import UserCallback
+from ray.train import FailureConfig, RunConfig, UserCallback
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
-from ray.train.v2._internal.execution.callback import WorkerGroupCallback
-from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
-from mammo_ray.engine.board import Task
+from mammo_ray.engine import ray_internals
 from mammo_ray.engine.dashboards import trial_metrics
 from mammo_ray.engine.failures import cause_of
+from mammo_ray.engine.heartbeat import Assignment
 from mammo_ray.engine.pipelines import only_pictures
 from mammo_ray.engine.placement import Placement
 from mammo_ray.engine.rendezvous import FileRendezvous
-from mammo_ray.engine.worker import DATASET, OUT_OF_MEMORY, Assignment
+from mammo_ray.engine.worker import DATASET, OUT_OF_MEMORY, Worker
 from mammo_ray.errors import DamagedFileError, NoRoomError
 from mammo_ray.settings import Resources
 from mammo_ray.storage import Location
-from mammo_ray.studies.agenda import Trial
 from mammo_ray.studies.fit_store import FitStore
 from mammo_ray.studies.plan import Fit
+from mammo_ray.studies.state import Trial
 
-AT_CUT = "at_cut"
+AT_RUNG = "at_rung"
 # More than one CPU thread can train on in a second, with any but a toy network.
 _PIXELS_OF_A_SECOND = 3_000_000
 _RESTART_PAUSE_SECONDS = 3
@@ -52,28 +48,7 @@ class Shared:
     placement: Placement
     embedded: bool
     logs: Location
-    board: Any
-
-
-class _EmbeddedTrainer(TorchTrainer):
-    def _create_default_callbacks(self) -> list:
-        # The cleaner is one more process for each trial, and cannot work without the dashboard.
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
-
-
-class _PauseBeforeRestart(WorkerGroupCallback):
-    """When a driver dies, its controller can outlive its workers by a moment and reserve new ones.
-
-    Ray never frees that reservation, so the node would stay up for good.
-    """
-
-    _started = False
-
-    def before_worker_group_start(self, worker_group_context: Any) -> None:
-        if self._started:
-            time.sleep(_RESTART_PAUSE_SECONDS)
-        self._started = True
+    heartbeat: Any
 
 
 class _StopWhenHopeless(UserCallback):
@@ -93,22 +68,22 @@ class FitFailedError(Exception):
 
 def run_trial(config: dict[str, Any], shared: Shared) -> None:
     name = config["trial"]
-    task: Task = ray.get(shared.board.task.remote(name))
-    trial = Trial(tuple(shared.fits[key] for key in task.fits), task.until)
+    assignment: Assignment = ray.get(shared.heartbeat.assignment.remote(name))
+    trial = Trial(tuple(shared.fits[key] for key in assignment.fits), assignment.stop_epoch)
     try:
-        _trainer(name, trial, task, shared).fit()
+        _trainer(name, trial, assignment, shared).fit()
     except ray.train.TrainingFailedError as error:
         reason = _reason(error, shared.resources)
-        ray.get(shared.board.fail.remote(name, reason))
+        ray.get(shared.heartbeat.fail.remote(name, reason))
         raise FitFailedError(reason) from error
-    if trial.until:
-        cuts = {fit: shared.store.cut(fit, trial.until) for fit in trial.fits}
-        epochs = {fit: cut.history[-1] for fit, cut in cuts.items() if cut}
+    if trial.stop_epoch:
+        rungs = {fit: shared.store.rung(fit, trial.stop_epoch) for fit in trial.fits}
+        epochs = {fit: rung.history[-1] for fit, rung in rungs.items() if rung}
         # The scheduler pauses the trial on this result.
-        ray.tune.report(trial_metrics(epochs, task.shared) | {AT_CUT: True})
+        ray.tune.report(trial_metrics(epochs, assignment.shared) | {AT_RUNG: True})
 
 
-def _trainer(name: str, trial: Trial, task: Task, shared: Shared) -> TorchTrainer:
+def _trainer(name: str, trial: Trial, assignment: Assignment, shared: Shared) -> TorchTrainer:
     resources, placement = shared.resources, shared.placement.of(trial)
     os.environ[_POLL_VARIABLE] = _USERS_POLL or str(_poll_seconds(trial, placement))
     # Left to itself, torch offers only NCCL on a machine with a card, also to workers on its CPUs.
@@ -116,8 +91,10 @@ def _trainer(name: str, trial: Trial, task: Task, shared: Shared) -> TorchTraine
     one_machine = shared.embedded or resources.workers == 1
     meeting: Any = FileRendezvous(backend) if one_machine else TorchConfig(backend)
     dataset = shared.datasets[trial.fits[0].key]
-    return (_EmbeddedTrainer if shared.embedded else TorchTrainer)(
-        Assignment(name, trial, task.shared, shared.store, resources, placement.threads, shared.board).work,
+    return (ray_internals.trainer_without_cleaner() if shared.embedded else TorchTrainer)(
+        Worker(
+            name, trial, assignment.shared, shared.store, resources, placement.threads, shared.heartbeat
+        ).train_fn_per_worker,
         torch_config=meeting,
         scaling_config=ray.train.ScalingConfig(
             num_workers=resources.workers, use_gpu=placement.gpu, resources_per_worker=placement.per_worker
@@ -129,9 +106,13 @@ def _trainer(name: str, trial: Trial, task: Task, shared: Shared) -> TorchTraine
             storage_filesystem=shared.logs.arrow_filesystem(),
             # Train counts each minute without a machine as a controller failure. The monitor limits that wait.
             failure_config=FailureConfig(max_failures=resources.retries, controller_failure_limit=-1),
-            callbacks=[TuneReportCallback(), _StopWhenHopeless(), _PauseBeforeRestart()],  # type: ignore[list-item]
+            callbacks=[
+                TuneReportCallback(),
+                _StopWhenHopeless(),
+                ray_internals.pause_before_restart(_RESTART_PAUSE_SECONDS),
+            ],  # type: ignore[list-item]
         ),
-        datasets={DATASET: only_pictures(dataset, trial.rows["picture"]) if trial.until else dataset},
+        datasets={DATASET: only_pictures(dataset, trial.rows["picture"]) if trial.stop_epoch else dataset},
         # Train's own split drops rows and depends on timing. Workers take their shares by seed and epoch.
         dataset_config=ray.train.DataConfig(datasets_to_split=[]),
     )
@@ -150,6 +131,6 @@ def _reason(error: Exception, resources: Resources) -> str:
             remedy = "Lower resources.fits_per_gpu"
         return f"{OUT_OF_MEMORY}, so it was not retried. {remedy}."
     first = next(iter(getattr(error, "worker_failures", {}).values()), error)
-    if isinstance(first, WorkerHealthCheckFailedError):
+    if ray_internals.is_lost_worker(first):
         return f"its worker was killed, lost its node, or made no step for {resources.wait_minutes:g} minutes"
     return cause_of(first)

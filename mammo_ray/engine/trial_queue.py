@@ -5,16 +5,16 @@ from typing import Any
 
 import ray
 
-from mammo_ray.engine.board import Task
+from mammo_ray.engine.heartbeat import Assignment
 from mammo_ray.engine.placement import Placement
-from mammo_ray.studies.agenda import Agenda, Trial
+from mammo_ray.studies.state import StudyState, Trial
 
 
 class TrialQueue:
     """Trials are known by their names in Tune. A search's candidate keeps its name from one cut to the next."""
 
-    def __init__(self, agenda: Agenda, placement: Placement, board: Any) -> None:
-        self.agenda, self.placement, self.board = agenda, placement, board
+    def __init__(self, state: StudyState, placement: Placement, heartbeat: Any) -> None:
+        self.state, self.placement, self.heartbeat = state, placement, heartbeat
         self.running: dict[str, Trial] = {}
         self.failures: dict[str, str] = {}
         """The reason, by `Fit.name`."""
@@ -33,7 +33,7 @@ class TrialQueue:
 
     def start_next(self, resuming: bool) -> str | None:
         """The next trial's name, if there is room for it and it is a paused one or a new one, as asked."""
-        wanted = sum(map(self.placement.places, [*self.running.values(), *self._waiting[:1]]))
+        wanted = sum(map(self.placement.slots, [*self.running.values(), *self._waiting[:1]]))
         if not self._waiting or wanted > self.placement.concurrent:
             return None
         name = self._paused.get(self._waiting[0].fits[0].name)
@@ -42,8 +42,8 @@ class TrialQueue:
         trial = self._waiting.pop(0)
         name = name or self._new_name(trial)
         self.running[name] = trial
-        task = Task(tuple(fit.key for fit in trial.fits), trial.until, name in self._shared)
-        ray.get(self.board.assign.remote(name, task))
+        assignment = Assignment(tuple(fit.key for fit in trial.fits), trial.stop_epoch, name in self._shared)
+        ray.get(self.heartbeat.assign.remote(name, assignment))
         return name
 
     def pause(self, name: str) -> None:
@@ -59,12 +59,12 @@ class TrialQueue:
         self._paused = {fit: trial for fit, trial in self._paused.items() if trial != name}
         if not (trial := self.running.pop(name, None)):
             return
-        reason = ray.get(self.board.failure.remote(name))
+        reason = ray.get(self.heartbeat.failure.remote(name))
         for fit in trial.fits:
-            if not (self.agenda.cut(fit, trial.until) if trial.until else self.agenda.done(fit)):
+            if not (self.state.rung(fit, trial.stop_epoch) if trial.stop_epoch else self.state.done(fit)):
                 # Without a reason the trial's own process died, which Train's retries cannot cover.
                 self._losses[fit.name] += 1
-                if reason or self._losses[fit.name] > self.agenda.plan.study.resources.retries:
+                if reason or self._losses[fit.name] > self.state.plan.study.resources.retries:
                     self.failures[fit.name] = reason or "its trial was lost"
         self._refresh()
 
@@ -83,5 +83,5 @@ class TrialQueue:
 
     def _refresh(self) -> None:
         busy = [fit.name for trial in self.running.values() for fit in trial.fits]
-        self._waiting = self.agenda.ready([*busy, *self.failures], self._paused)
-        self.unfinished = {fit.name: fit for fit in self.agenda.unfinished()}
+        self._waiting = self.state.ready([*busy, *self.failures], self._paused)
+        self.unfinished = {fit.name: fit for fit in self.state.unfinished()}

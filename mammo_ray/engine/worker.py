@@ -14,10 +14,10 @@ import torch
 
 from mammo_ray.engine.dashboards import trial_metrics
 from mammo_ray.settings import Resources
-from mammo_ray.studies.agenda import Trial
+from mammo_ray.studies.disk_cache import DiskCache
 from mammo_ray.studies.fit_store import FitStore
-from mammo_ray.studies.inputs import Spool
 from mammo_ray.studies.plan import Fit
+from mammo_ray.studies.state import Trial
 from mammo_ray.training.history import Epoch
 
 DATASET = "pictures"
@@ -26,7 +26,7 @@ _POST_SECONDS = 1
 
 
 @dataclass
-class Assignment:
+class Worker:
     name: str
     """Of the Tune trial."""
     trial: Trial
@@ -34,26 +34,26 @@ class Assignment:
     store: FitStore
     resources: Resources
     threads: int
-    board: Any
+    heartbeat: Any
     _posted: float = 0
 
-    def work(self) -> None:
+    def train_fn_per_worker(self) -> None:
         # Here, so that the trial's own process does not load timm.
-        from mammo_ray.studies.execution import Execution
-        from mammo_ray.training.team import Team
+        from mammo_ray.studies.trial_runner import TrialRunner
+        from mammo_ray.training.distributed import DistributedContext
 
         device = ray.train.torch.get_device()
         if device.type == "cuda":
             torch.cuda.set_device(device)
         torch.set_num_threads(self.threads)
         context = ray.train.get_context()
-        team = Team(context.get_world_rank(), context.get_world_size())
+        distributed = DistributedContext(context.get_world_rank(), context.get_world_size())
         self._alive(0)
         try:
             wanted = set(self.trial.rows["picture"])
-            spool = Spool(self._tables(wanted), wanted, self.trial.fits[0].stage.input.prepared_shape)
+            cache = DiskCache(self._tables(wanted), wanted, self.trial.fits[0].stage.input.prepared_shape)
             hooks = self._alive, self._report
-            Execution(self.trial, self.store, self.resources, spool, spool.places, device, team, *hooks).run()
+            TrialRunner(self.trial, self.store, self.resources, cache, device, distributed, *hooks).run()
         except torch.OutOfMemoryError as error:
             raise MemoryError(OUT_OF_MEMORY) from error
         finally:
@@ -64,7 +64,7 @@ class Assignment:
             batch_size=None, batch_format="pyarrow"
         ):
             self._alive(0)
-            if self.trial.until and not wanted.issuperset(table["picture"].to_pylist()):
+            if self.trial.stop_epoch and not wanted.issuperset(table["picture"].to_pylist()):
                 raise RuntimeError("A search's trial was sent pictures of its test patients.")
             yield table
 
@@ -72,7 +72,7 @@ class Assignment:
         if time.monotonic() - self._posted >= _POST_SECONDS:
             self._posted = time.monotonic()
             # The name lists the trial among the job's tasks in Ray's dashboard.
-            self.board.post.options(name=self.name).remote(self.name, epochs)
+            self.heartbeat.post.options(name=self.name).remote(self.name, epochs)
             # A stalled worker logs where it stands and exits, and Train then starts it again.
             faulthandler.dump_traceback_later(
                 60 * self.resources.wait_minutes, exit=True, file=sys.__stderr__ or 2
@@ -84,5 +84,5 @@ class Assignment:
             figures = (f"{name}={value:.4g}" for name, value in epoch.model_dump(exclude_none=True).items())
             print(fit.label, *figures, flush=True)
         # A cut's own epoch pauses the trial, so the trial reports it once this worker has saved it.
-        if all(epoch.epoch != self.trial.until for epoch in epochs.values()):
+        if all(epoch.epoch != self.trial.stop_epoch for epoch in epochs.values()):
             ray.train.report(trial_metrics(epochs, self.shared))

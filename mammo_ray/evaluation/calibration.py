@@ -27,18 +27,18 @@ class Calibration(BaseModel):
         return _sigmoid(self.slope * np.asarray(log_odds, dtype=np.float64) + self.intercept)
 
 
-def fit_calibration(log_odds: ArrayLike, labels: ArrayLike) -> Calibration:
-    """Platt's fit, or the identity where it would rest on too few cases or would not keep the ranking."""
+def fit_calibration(log_odds: ArrayLike, labels: ArrayLike, bias: float = 0) -> Calibration:
+    """Platt's fit. Where it would rest on too few cases or not keep the ranking, only a known `bias` is removed."""
     values, malignant = np.asarray(log_odds, dtype=np.float64), np.asarray(labels) == 1
     prevalence = float(malignant.mean()) if len(malignant) else None
     if not _can_fit(values, malignant) or values.std() < _NEGLIGIBLE:
-        return Calibration(prevalence=prevalence)
+        return Calibration(intercept=0 - bias, prevalence=prevalence)
     positives, negatives = malignant.sum(), (~malignant).sum()
     # Platt's targets keep the slope finite when the classes separate.
     targets = np.where(malignant, (positives + 1) / (positives + 2), 1 / (negatives + 2))
     gain, offset = _logistic_fit((values - values.mean()) / values.std(), targets)
     if gain < _NEGLIGIBLE:
-        return Calibration(prevalence=prevalence)
+        return Calibration(intercept=0 - bias, prevalence=prevalence)
     slope = gain / values.std()
     return Calibration(
         slope=slope, intercept=offset - slope * values.mean(), fitted=True, prevalence=prevalence

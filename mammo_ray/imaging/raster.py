@@ -6,18 +6,21 @@ from typing import IO
 import cv2
 import imagecodecs
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin
 
 from mammo_ray.imaging.scan import CUT_SHORT, WHITE, Header, ImageError, Scan, bits_in_use, look_up, to_levels
 
 SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 
 _PGM_WHITE = re.compile(rb"P5(?:(?:\s|#[^\n]*\n)+(\d+)){3}")
+# `Image.open` would apply Pillow's limit on pixels, which is lower than ours and set for the whole process.
+_OPENERS = {
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    **dict.fromkeys((b"II", b"MM"), TiffImagePlugin.TiffImageFile),
+    **dict.fromkeys((b"P1", b"P2", b"P3", b"P4", b"P5", b"P6"), PpmImagePlugin.PpmImageFile),
+}
 _TIFF_PHOTOMETRIC, _ORIENTATION, _TIFF_PLANAR = 262, 274, 284
-
-# Header applies our own limit, which is higher than Pillow's.
-Image.MAX_IMAGE_PIXELS = None
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 def read_header(file: IO[bytes]) -> Header:
@@ -28,7 +31,7 @@ def decode(file: IO[bytes]) -> Scan:
     # Pillow reads headers, and notices a truncated JPEG, but would drop 16-bit colour to 8 bits.
     image = _open(file)
     header = Header(*image.size)
-    if image.format in ("JPEG", "MPO") or image.mode in ("1", "P"):
+    if image.format == "JPEG" or image.mode in ("1", "P"):
         return Scan(grey_levels(np.asarray(image.convert("L"))), header)
     file.seek(0)
     data = file.read()
@@ -40,7 +43,10 @@ def decode(file: IO[bytes]) -> Scan:
         planar = values.ndim == 3 and tags.get(_TIFF_PLANAR) == 2
         levels = grey_levels(np.moveaxis(values, 0, -1) if planar else values)
         return Scan(WHITE - levels if tags.get(_TIFF_PHOTOMETRIC) == 0 else levels, header)
+    # OpenCV would print its own complaint about a cut file.
+    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     grey = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH)
+    cv2.utils.logging.setLogLevel(level)
     if grey is None:
         raise ImageError(CUT_SHORT)
     declared = int(found[1]) if (found := _PGM_WHITE.match(data)) else WHITE
@@ -70,9 +76,11 @@ def _grey(colour: np.ndarray) -> np.ndarray:
 
 
 def _open(file: IO[bytes]) -> Image.Image:
+    start = file.read(2)
+    file.seek(0)
     try:
-        image = Image.open(file, formats=("PNG", "JPEG", "TIFF", "PPM"))
-    except UnidentifiedImageError as error:
+        image = _OPENERS[start](file)
+    except (KeyError, SyntaxError) as error:
         raise ImageError(
             "it is not a readable DICOM, PNG, TIFF, PGM, JPEG or LJPEG image. Copy or export it again."
         ) from error

@@ -9,14 +9,10 @@ from typing import IO
 from mammo_ray.imaging import dicom, ljpeg, raster
 from mammo_ray.imaging.scan import Header, ImageError, Scan
 from mammo_ray.imaging.tissue import with_dark_air
-from mammo_ray.storage import Location, Place, is_storage_failure
-
-# pydicom warns of each malformed attribute, quoting its value, which may identify a patient.
-# Pillow warns of damage that is reported as an error here anyway.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"(pydicom|PIL)\b")
+from mammo_ray.storage import Location, LocationLike, is_storage_failure
 
 
-def read_image(path: Place) -> Scan:
+def read_image(path: LocationLike) -> Scan:
     """Decode a mammogram, as ingest and prediction do. A negative is inverted.
 
     Args:
@@ -67,7 +63,11 @@ def starts_as_dicom(stream: IO[bytes]) -> bool:
 def naming(file: Location) -> Iterator[None]:
     """Turn whatever goes wrong with one file into an ImageError that names it."""
     try:
-        yield
+        with warnings.catch_warnings():
+            # pydicom warns of each malformed attribute, quoting its value, which may identify a patient.
+            # Pillow warns of damage that is reported as an error here anyway.
+            warnings.filterwarnings("ignore", category=UserWarning, module=r"(pydicom|PIL)\b")
+            yield
     except ImageError as error:
         raise ImageError(error.reason, file) from error
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:

@@ -22,8 +22,8 @@ class _Lut(NamedTuple):
         return (1 << (self.bits if 0 <= self.bits - used <= 1 else used)) - 1
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        places = np.clip(np.rint(values - self.first), 0, len(self.entries) - 1)
-        return self.entries[places.astype(int)].astype(float)
+        indices = np.clip(np.rint(values - self.first), 0, len(self.entries) - 1)
+        return self.entries[indices.astype(int)].astype(float)
 
 
 def values_of(dataset: Dataset, keyword: str) -> list[Any]:

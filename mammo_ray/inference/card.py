@@ -110,6 +110,12 @@ def _limits(record: ModelRecord) -> list[str]:
         "It classifies masses that someone has found. It does not detect them, nor judge calcifications."
     )
     lines.append("Probabilities and thresholds assume the validation prevalence. Recalibrate for another.")
+    if record.supplied_weights:
+        lines.append("It started from weights that its author supplied. Which patients those saw is unknown.")
+    if record.plugins:
+        lines.append(
+            f"It needs the plug-in {_text(', '.join(record.plugins.values()))}, which you must supply."
+        )
     if len(record.folds) > 1:
         lines.append("The ensemble itself has no test patients in this run; test it on new ones.")
     lines.append(f"Vendors seen: {_text(', '.join(domain.vendors)) or 'none named'}.")

@@ -7,25 +7,26 @@ from torch import Tensor
 
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.imaging.preparation import centre_square, prepare, window_side
-from mammo_ray.inference.model import Model
+from mammo_ray.inference.scorer import Member, Scorer
 from mammo_ray.networks.attention import SpatialAttention
-from mammo_ray.networks.classifier import Classifier, log_odds, scoring_view
+from mammo_ray.networks.head import Head
 from mammo_ray.settings import Input
+from mammo_ray.tasks.task import NetworkParts
 
 SIDE = 256
 
 
-def saliency(model: Model, picture: Picture) -> dict[str, np.ndarray]:
+def saliency(model: Scorer, picture: Picture) -> dict[str, np.ndarray]:
     """Maps in 0..1 over the first network's input as it is shown, averaged over all the model's networks."""
     shown = model.network.inputs[0]
     maps: dict[str, list[np.ndarray]] = {}
     for net in (net for fold in model.network.folds for net in fold):
-        source = net.backbone.source
+        own = net.backbone.input
         # A stretched breast and one in its own proportions do not lie over each other.
-        if _as_shown(source).size != _as_shown(shown).size:
+        if _as_shown(own).size != _as_shown(shown).size:
             continue
-        scale = window_side(picture, shown) / window_side(picture, source) if shown.unit == "roi" else 1
-        for name, coarse in _maps(net, model.prepared([picture], source)).items():
+        scale = window_side(picture, shown) / window_side(picture, own) if shown.unit == "roi" else 1
+        for name, coarse in _maps(net, model.prepared([picture], net.task)).items():
             fine = cv2.resize(
                 coarse.cpu().numpy(), _as_shown(shown).shape[::-1], interpolation=cv2.INTER_CUBIC
             )
@@ -37,7 +38,7 @@ def picture_png(picture: Picture, settings: Input) -> bytes:
     return _png(_shown(picture, settings))
 
 
-def explanation_png(model: Model, picture: Picture, with_picture: bool = True) -> bytes:
+def explanation_png(model: Scorer, picture: Picture, with_picture: bool = True) -> bytes:
     """Side by side and titled: the picture, then each map over it."""
     grey = cv2.cvtColor(_shown(picture, model.network.inputs[0]), cv2.COLOR_GRAY2BGR)
     panels = [grey] if with_picture else []
@@ -51,18 +52,23 @@ def explanation_png(model: Model, picture: Picture, with_picture: bool = True) -
     return _png(np.hstack(panels))
 
 
-def _maps(net: Classifier, grey: Tensor) -> dict[str, Tensor]:
-    backbone = net.backbone
-    with torch.no_grad():
-        features = backbone.features(scoring_view(backbone, grey, 0))
+def _maps(net: Member, grey: Tensor) -> dict[str, Tensor]:
+    backbone, calls = net.backbone, []
+
+    def watched(pictures: Tensor) -> Tensor:
+        with torch.no_grad():
+            calls.append(backbone.features(pictures))
+        return backbone.for_head(calls[-1].requires_grad_())
+
     with torch.enable_grad():
-        into_head = backbone.for_head(features.requires_grad_())
-        (gradient,) = torch.autograd.grad(log_odds(net.head(into_head)).sum(), features)
+        outputs = net.task.predict(NetworkParts(watched, net.head, backbone.normalise), grey, 1)
+        features = calls[0]
+        (gradient,) = torch.autograd.grad(net.task.log_odds(outputs).sum(), features)
     weights = backbone.as_map(gradient).mean((2, 3), keepdim=True)
     evidence = (weights * backbone.as_map(features.detach())).sum(1)[0].relu()
     maps = {"Grad-CAM: malignancy": evidence / evidence.max().clamp_min(1e-12)}
-    attended = into_head.detach()
-    for gate in net.head.attention:
+    attended = backbone.for_head(features.detach())
+    for gate in net.head.attention if isinstance(net.head, Head) else ():
         if isinstance(gate, SpatialAttention):
             maps["Spatial attention"] = gate.weights(attended)[0, 0]
         attended = gate(attended)

@@ -13,13 +13,13 @@ import torch
 
 from mammo_ray.errors import UserError
 from mammo_ray.inference.card import describe_preparation
-from mammo_ray.inference.model import Model
+from mammo_ray.inference.scorer import Scorer
 from mammo_ray.storage import Location
 
 _AGREEMENT = 1e-3
 
 
-def export_onnx(model: Model, target: Location) -> list[Location]:
+def export_onnx(model: Scorer, target: Location) -> list[Location]:
     """Gives the files written. Nothing is written unless ONNX Runtime reproduces PyTorch's scores."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise UserError("Export needs the `onnx` extra: pip install onnx onnxscript onnxruntime")
@@ -57,7 +57,7 @@ def export_onnx(model: Model, target: Location) -> list[Location]:
     return list(written)
 
 
-def _description(model: Model, names: list[str]) -> dict:
+def _description(model: Scorer, names: list[str]) -> dict:
     return {
         "notice": "Research software, not a medical device.",
         "inputs": {

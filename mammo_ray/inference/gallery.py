@@ -6,14 +6,14 @@ import pandas as pd
 
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.explain import explanation_png, picture_png
-from mammo_ray.inference.model import Model
+from mammo_ray.inference.scorer import Scorer
 from mammo_ray.studies.records import Miss
 
 _MISSES_OF_EACH_CLASS = 2
 
 
 def worst_misses(
-    tested: pd.DataFrame, model_of: Callable[[int], Model], picture_of: Callable[[pd.Series], Picture]
+    tested: pd.DataFrame, model_of: Callable[[int], Scorer], picture_of: Callable[[pd.Series], Picture]
 ) -> tuple[list[Miss], dict[str, bytes]]:
     """`tested` holds one arm's test predictions, and `model_of` gives the model that scored a fold."""
     wrong = tested[(tested["score"] >= tested["threshold"]) != tested["label"].astype(bool)]

@@ -1,119 +1,76 @@
-"""A saved model, loaded and ready to score."""
+"""A saved model, as users load and call it."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
-import numpy as np
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load
-from torch import Tensor, nn
+import pandas as pd
 
-from mammo_ray.errors import DamagedFileError
-from mammo_ray.imaging.picture import Picture
-from mammo_ray.imaging.preparation import prepare
-from mammo_ray.inference.record import ModelRecord, SavedNetwork, read_model_record
-from mammo_ray.networks.backbone import Backbone
-from mammo_ray.networks.classifier import Classifier, log_odds, to_grey
-from mammo_ray.networks.head import Head
-from mammo_ray.settings import Input, Stage
-from mammo_ray.storage import Location, Place
-from mammo_ray.training.cards import card_problem
-from mammo_ray.training.device import Compute
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mammo_ray.inference.sources import Scorable
-
-_VIEWS_AT_ONCE = 32
+from mammo_ray.errors import UserError
+from mammo_ray.inference.record import ModelRecord, read_model_record
+from mammo_ray.inference.scorer import Scorer
+from mammo_ray.inference.scoring import score_here, scores_table
+from mammo_ray.inference.sources import BoxGiven, Scorable, SpacingGiven, open_source
+from mammo_ray.plugins import Plugin, read_plugins
+from mammo_ray.process import environment
+from mammo_ray.storage import Location, LocationLike
 
 
-def load_model(folder: Place) -> "Model":
-    """`folder` is a run's `models/<arm>`, or one `fold-K` in it."""
-    location = Location.of(folder)
-    return Model(read_model_record(location), location)
+class Model(Scorer):
+    """What `load_model` gives. Its `record` holds the thresholds, settings and figures of `model.json`."""
 
-
-class Ensemble(nn.Module):
-    """One prepared batch for each of `inputs`, to calibrated probabilities."""
-
-    def __init__(self, record: ModelRecord, folds: list[list[Classifier]]) -> None:
-        super().__init__()
-        self.folds: Any = nn.ModuleList(map(nn.ModuleList, folds))
-        self.inputs = list(dict.fromkeys(net.backbone.source for fold in folds for net in fold))
-        self._calibrations = [fold.calibration for fold in record.folds]
-
-    def forward(self, *greys: Tensor) -> Tensor:
-        scores = []
-        for nets, calibration in zip(self.folds, self._calibrations, strict=True):
-            each = [log_odds(net(greys[self.inputs.index(net.backbone.source)])) for net in nets]
-            scores.append(
-                (calibration.slope * torch.stack(each).mean(0).double() + calibration.intercept).sigmoid()
-            )
-        return torch.stack(scores).mean(0)
-
-
-class Model:
-    def __init__(
-        self, record: ModelRecord, folder: Location, files: Mapping[str, Location] | None = None
-    ) -> None:
-        """`files` says where the weights lie while they are not yet in `folder`."""
-        self.record, self.folder, self._files = record, folder, files or {}
-        self.compute = Compute(torch.device("cpu" if card_problem() else "cuda"), torch.float32)
-
-    @cached_property
-    def network(self) -> Ensemble:
-        folds = [[self._classifier(saved) for saved in fold.networks] for fold in self.record.folds]
-        network = Ensemble(self.record, folds).eval().requires_grad_(False)
-        self.compute.place(network)
-        return network
-
-    def prepared(self, pictures: Sequence[Picture], settings: Input) -> Tensor:
-        return to_grey(self.compute.send(np.stack([prepare(picture, settings) for picture in pictures])))
-
-    def score(self, pictures: Sequence[Picture]) -> np.ndarray:
-        """The probability of malignancy for each picture alone."""
-        size = _VIEWS_AT_ONCE // max(saved.stage.test_views for saved in self.record.folds[0].networks)
-        scores = [np.empty(0)]
-        with torch.no_grad(), self.compute.exact():
-            for start in range(0, len(pictures), size):
-                greys = [self.prepared(pictures[start : start + size], each) for each in self.network.inputs]
-                scores.append(self.network(*greys).cpu().numpy())
-        return np.concatenate(scores)
-
+    @environment()
     def predict(
-        self,
-        source: "Scorable",
-        box: tuple[float, float, float, float] | None = None,
-        spacing_mm: tuple[float, float] | None = None,
-    ) -> "pd.DataFrame":
-        """The rows of `scores.csv` for an image, a manifest or a dataset, computed in this process."""
-        from mammo_ray.inference.scoring import score_here, scores_table
-        from mammo_ray.inference.sources import open_source
+        self, source: Scorable, box: BoxGiven = None, spacing_mm: SpacingGiven = None
+    ) -> pd.DataFrame:
+        """Score images in this process, and write nothing.
 
+        Args:
+            source: An image file, a manifest or a dataset; one image as an array of rows by columns; or a
+                DataFrame with a manifest's columns, whose paths count from the current folder.
+            box: One image's lesion as x, y, width and height, in pixels from the top left.
+            spacing_mm: One image's pixel size, as one number or as x and y, where its file gives none.
+
+        Returns:
+            A row for each sample, with the columns of `scores.csv` first.
+
+        Example:
+            >>> model.predict("new.dcm", box=(1210, 1840, 260, 240))["score"]
+        """
         opened = open_source(source, self.record, box, spacing_mm)
         return scores_table(list(score_here(self, opened.parts, explain=None)), opened, self.record)
 
-    def _classifier(self, saved: SavedNetwork) -> Classifier:
-        classifier = copy.deepcopy(_blank(saved.stage))
-        for part, name in (("backbone", saved.backbone), ("head", saved.head)):
-            file, remedy = self._files.get(name, self.folder / name), "Copy the model again."
-            try:
-                weights = load(file.read_checked(saved.checksums.get(part), remedy))
-                getattr(classifier, part).load_state_dict(weights, assign=True)
-            except (SafetensorError, RuntimeError) as error:
-                raise DamagedFileError.of(file, remedy) from error
-        return classifier
+
+@environment()
+def load_model(folder: LocationLike, plugins: LocationLike | Sequence[LocationLike] = ()) -> Model:
+    """Open a saved model. No code in its folder is run.
+
+    Args:
+        folder: A run's `models/<arm>`, or one `fold-K` in it.
+        plugins: The files or modules that register its network or task, if those are not built in.
+
+    Returns:
+        The model, whose `predict` gives scores.
+
+    Example:
+        >>> model = mammo_ray.load_model("runs/first/models/recommended")
+        >>> scores = model.predict("manifest.csv")
+    """
+    location = Location.of(folder)
+    record = read_model_record(location)
+    given = plugins if isinstance(plugins, list | tuple) else [plugins]
+    return Model(record, location, _needed(record, read_plugins(given), location))
 
 
-@lru_cache(maxsize=4)
-def _blank(stage: Stage) -> Classifier:
-    """Copied for each fold, because drawing random weights takes longer than loading the real ones."""
-    backbone = Backbone(stage.network, stage.input)
-    blank = Classifier(backbone, Head(stage.network, backbone.output_shape(), classes=2), stage.test_views)
-    # Only shapes remain of what a file will replace, so a copy costs no memory.
-    blank.load_state_dict({name: value.to("meta") for name, value in blank.state_dict().items()}, assign=True)
-    return blank
+def _needed(record: ModelRecord, given: tuple[Plugin, ...], folder: Location) -> tuple[Plugin, ...]:
+    by_digest = {plugin.digest: plugin for plugin in given}
+    for digest, module in record.plugins.items():
+        if digest not in by_digest and any(plugin.module == module for plugin in given):
+            raise UserError(
+                f"The plug-in {module} has changed since {folder} was trained, so its scores could be wrong. "
+                f"Give the version of that time, which the run keeps in plugins/{digest}."
+            )
+        if digest not in by_digest:
+            raise UserError(
+                f"{folder} needs the plug-in {module}, and a model runs no code of its own accord. "
+                f"If you trust that code, add --plugin {module}.py, or plugins=[...] in Python."
+            )
+    return tuple(by_digest[digest] for digest in record.plugins)

@@ -11,12 +11,13 @@ from mammo_ray import __version__
 from mammo_ray.inference.card import model_card
 from mammo_ray.inference.provenance import Domain, Seen
 from mammo_ray.inference.record import MODEL_RECORD, ModelRecord, SavedFold, SavedNetwork
+from mammo_ray.plugins import Plugin, offering
 from mammo_ray.storage import Location, record_bytes
-from mammo_ray.studies.agenda import Agenda
 from mammo_ray.studies.cohort import Cohort
-from mammo_ray.studies.fit_store import PARTS, Part
+from mammo_ray.studies.fit_store import COMPONENTS, Component
 from mammo_ray.studies.plan import Fit
 from mammo_ray.studies.predictions import ScoredFold
+from mammo_ray.studies.state import StudyState
 
 _HEADLINES = ("auc", "sensitivity", "specificity", "accuracy", "average_precision", "brier")
 
@@ -24,7 +25,7 @@ _HEADLINES = ("auc", "sensitivity", "specificity", "accuracy", "average_precisio
 @dataclass(frozen=True)
 class Packager:
     cohort: Cohort
-    agenda: Agenda
+    state: StudyState
     results: Mapping[str, Any]
     ancestor: ModelRecord | None
     """The model that the study started from."""
@@ -38,7 +39,11 @@ class Packager:
         return files
 
     def weights(self, fold: ScoredFold) -> dict[str, Location]:
-        return {self._file(fit, part): self.agenda.weights(fit, part) for fit in fold.fits for part in PARTS}
+        return {
+            self._file(fit, component): self.state.weights(fit, component)
+            for fit in fold.fits
+            for component in COMPONENTS
+        }
 
     def record(self, folds: Sequence[ScoredFold], nested: bool = False) -> ModelRecord:
         chains = [each for fold in folds for fit in fold.fits for each in (*fit.ancestors, fit)]
@@ -60,6 +65,9 @@ class Packager:
             + [seen for each in earlier for seen in each.validated_on],
             domain=Domain.of(samples, [each.domain for each in earlier]),
             picture_format=max(card.format for card in cards),
+            plugins={plugin.digest: plugin.module for plugin in scoring_plugins(folds)},
+            supplied_weights=any(each.supplied_weights for each in earlier)
+            or any(fit.stage.network.weights for fit in chains),
             normal_images=self.cohort.study.normal_images,
             phantom=any(card.phantom for card in cards),
             metrics={name: value for name, value in figures.items() if name in _HEADLINES},
@@ -77,12 +85,20 @@ class Packager:
             SavedNetwork(
                 fit=fit.name,
                 stage=fit.stage,
-                checksums=record.checksums if (record := self.agenda.record(fit)) else {},
-                **{part: prefix + self._file(fit, part) for part in PARTS},
+                checksums=record.checksums if (record := self.state.record(fit)) else {},
+                **{component: prefix + self._file(fit, component) for component in COMPONENTS},
             )
             for fit in fold.fits
         ]
         return SavedFold(fold=fold.fold, networks=networks, calibration=fold.calibration)
 
-    def _file(self, fit: Fit, part: Part) -> str:
-        return f"{fit.name}-{self.agenda.weights(fit, part).parent.name}-{part}.safetensors"
+    def _file(self, fit: Fit, component: Component) -> str:
+        return f"{fit.name}-{self.state.weights(fit, component).parent.name}-{component}.safetensors"
+
+
+def scoring_plugins(folds: Sequence[ScoredFold]) -> tuple[Plugin, ...]:
+    """Without those that offer only a loss."""
+    fits = [fit for fold in folds for fit in fold.fits]
+    networks = [offering(fit.plugins, "network", fit.stage.network.backbone) for fit in fits]
+    tasks = [offering(fit.plugins, "task", fit.stage.task) for fit in fits]
+    return tuple(dict.fromkeys(filter(None, networks + tasks)))

@@ -48,6 +48,10 @@ class ModelRecord(Record):
     domain: Domain
     picture_format: int = 1
     """Of the datasets that it learnt from. New files are cropped as those were."""
+    plugins: dict[str, str] = {}
+    """By the digest of its source, each module that offers one of its networks or tasks."""
+    supplied_weights: bool = False
+    """It descends from a user's checkpoint, whose patients are unknown."""
     normal_images: str = "leave_out"
     phantom: bool
     metrics: dict[str, Any]
@@ -61,7 +65,7 @@ class ModelRecord(Record):
 def read_model_record(folder: Location) -> ModelRecord:
     folder.require_reachable()
     if not folder.is_dir() or not (folder / MODEL_RECORD).exists():
-        near = [model for place in (folder, folder / "models") for model in place.children()]
+        near = [model for parent in (folder, folder / "models") for model in parent.children()]
         found = [str(model) for model in near if model.is_dir() and (model / MODEL_RECORD).exists()]
         remedy = f"Try {' or '.join(found)}." if found else "A run writes its models to models/<arm>."
         raise UserError(f"{folder} is not a model: it has no {MODEL_RECORD}. {remedy}")

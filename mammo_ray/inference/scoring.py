@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -12,12 +11,10 @@ from mammo_ray.datasets.store import RECOGNISING, picture_column
 from mammo_ray.inference.explain import explanation_png
 from mammo_ray.inference.provenance import overlap
 from mammo_ray.inference.record import ModelRecord
+from mammo_ray.inference.scorer import Scorer
 from mammo_ray.inference.sources import Source, SourcePart
 from mammo_ray.naming import digest
 from mammo_ray.storage import Location
-
-if TYPE_CHECKING:
-    from mammo_ray.inference.model import Model
 
 SCORE_COLUMNS = [
     *("sample_id", "image", "score", "lesion_score", "prediction", "lesion_prediction"),
@@ -28,7 +25,7 @@ _NO_TISSUE = "its picture does not look like a mammogram"
 
 
 def score_here(
-    model: "Model", parts: Sequence[SourcePart], explain: Location | None
+    model: Scorer, parts: Sequence[SourcePart], explain: Location | None
 ) -> Iterator[pd.DataFrame]:
     """Each part's samples with their `score` or `problem`. The next part is decoded while this one is scored."""
     record, column = model.record, picture_column(model.record.unit)

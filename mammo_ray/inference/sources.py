@@ -8,10 +8,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from mammo_ray.datasets.cases import Case, cases_from_rows, positions_in_percent
-from mammo_ray.datasets.extraction import extract, sample_of
 from mammo_ray.datasets.identity import IdSpace
-from mammo_ray.datasets.problems import Problem, refusal
 from mammo_ray.datasets.store import (
     UNFINISHED,
     ParquetFile,
@@ -20,7 +17,6 @@ from mammo_ray.datasets.store import (
     picture_column,
     picture_from_row,
 )
-from mammo_ray.datasets.tables import Row, parse_table, read_table
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.imaging.raster import grey_levels
@@ -28,11 +24,15 @@ from mammo_ray.imaging.reader import read_header
 from mammo_ray.imaging.scan import Header, ImageError, Scan
 from mammo_ray.imaging.tissue import with_dark_air
 from mammo_ray.inference.record import ModelRecord
-from mammo_ray.storage import Location, Place
+from mammo_ray.ingestion.cases import Case, cases_from_rows, positions_in_percent
+from mammo_ray.ingestion.extraction import extract, sample_of
+from mammo_ray.ingestion.problems import Problem, refusal
+from mammo_ray.ingestion.tables import Row, frame_rows, read_table
+from mammo_ray.storage import Location, LocationLike
 
-Scorable = Place | np.ndarray | pd.DataFrame
+Scorable = LocationLike | np.ndarray | pd.DataFrame
 BoxGiven = tuple[float, float, float, float] | None
-SpacingGiven = tuple[float, float] | None
+SpacingGiven = float | tuple[float, float] | None
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".xlsm", ".ods")
 _CASES_IN_A_PART = 16
@@ -89,30 +89,32 @@ def open_source(given: Scorable, record: ModelRecord, box: BoxGiven, spacing_mm:
         return Source("array", [_Files([case], scan)], 1)
     if isinstance(given, pd.DataFrame):
         _refuse_box(box, spacing_mm, "a DataFrame")
-        rows = parse_table(given.to_csv(index=False).encode(), "The DataFrame", ["image"])
+        rows = frame_rows(given, ["image"])
         return _of_cases("table", _listed_cases(rows, Location.of("."), "The DataFrame"), record)
-    place = Location.of(given)
-    place.require_reachable()
-    if place.is_dir() or is_dataset(place) or (place / UNFINISHED).exists():
-        _refuse_box(box, spacing_mm, place)
-        return _of_dataset(place, record)
-    if place.name.lower().endswith(_TABLES):
-        _refuse_box(box, spacing_mm, place)
-        return _of_cases(place.name, _listed_cases(read_table(place, ["image"]), place.parent, place), record)
-    return _of_cases(place.name, [_single_case(place, box, spacing_mm)], record)
+    location = Location.of(given)
+    location.require_reachable()
+    if location.is_dir() or is_dataset(location) or (location / UNFINISHED).exists():
+        _refuse_box(box, spacing_mm, location)
+        return _of_dataset(location, record)
+    if location.name.lower().endswith(_TABLES):
+        _refuse_box(box, spacing_mm, location)
+        return _of_cases(
+            location.name, _listed_cases(read_table(location, ["image"]), location.parent, location), record
+        )
+    return _of_cases(location.name, [_single_case(location, box, spacing_mm)], record)
 
 
-def _of_dataset(place: Location, record: ModelRecord) -> Source:
-    dataset = open_dataset(place)
+def _of_dataset(location: Location, record: ModelRecord) -> Source:
+    dataset = open_dataset(location)
     if dataset.card.kind != "mammograms":
-        raise UserError(f"{place} holds cells. Give mammograms.")
+        raise UserError(f"{location} holds cells. Give mammograms.")
     dataset.require_shards()
     samples = dataset.samples.assign(image=dataset.samples["image_id"], row=range(len(dataset.samples)))
     _require_a_position(samples["has_lesion"].tolist(), record)
     parts: list[SourcePart] = [_Shard(shard, samples) for shard in dataset.shards(record.unit)]
     if record.unit == "roi" and not samples["has_lesion"].all():
         parts.append(_Shard(None, samples[~samples["has_lesion"]]))
-    return Source(place.name, parts, len(samples), dataset.card.ids)
+    return Source(location.name, parts, len(samples), dataset.card.ids)
 
 
 def _of_cases(name: str, cases: list[Case], record: ModelRecord) -> Source:

@@ -7,17 +7,17 @@ from mammo_ray.naming import digest
 from mammo_ray.settings import Network, Stage
 from mammo_ray.storage import Location
 from mammo_ray.studies.cohort import Cohort
-from mammo_ray.studies.fit_store import PARTS, FitStore, holds_weights
-from mammo_ray.studies.plan import Origin
+from mammo_ray.studies.fit_store import COMPONENTS, FitStore, holds_weights
+from mammo_ray.studies.plan import InitialWeights
 
 
 class StartingModel:
     def __init__(self, folder: Location) -> None:
         self.folder = folder
         self.record = read_model_record(folder)
-        self._used: dict[Origin, SavedNetwork] = {}
+        self._used: dict[InitialWeights, SavedNetwork] = {}
 
-    def origin(self, stage: Stage, fold: int | None) -> Origin:
+    def initial(self, stage: Stage, fold: int | None) -> InitialWeights:
         """The saved network most like `stage`. New folds take the saved ones in turn."""
         networks = self.record.folds[(fold or 0) % len(self.record.folds)].networks
         usable = [saved for saved in networks if saved.stage.network.backbone == stage.network.backbone]
@@ -28,10 +28,12 @@ class StartingModel:
                 "Run the study that made the model, or set network.backbone."
             )
         saved = max(usable, key=lambda saved: saved.stage.input == stage.input)
-        same_head = saved.stage.input == stage.input and _head(saved.stage.network) == _head(stage.network)
-        origin = Origin(digest(saved.backbone.rpartition("/")[2], same_head), with_head=same_head)
-        self._used[origin] = saved
-        return origin
+        same_head = (saved.stage.input, saved.stage.task) == (stage.input, stage.task) and _head(
+            saved.stage.network
+        ) == _head(stage.network)
+        initial = InitialWeights(digest(saved.backbone.rpartition("/")[2], same_head), with_head=same_head)
+        self._used[initial] = saved
+        return initial
 
     def require_unseen(self, cohort: Cohort) -> None:
         """Test patients must be new to the model, and validation patients must not have trained it."""
@@ -57,9 +59,9 @@ class StartingModel:
 
     def copy_weights(self, store: FitStore) -> None:
         """Into the run folder, which workers can reach wherever the model lies."""
-        for origin, saved in self._used.items():
-            for part in PARTS:
-                target, checksum = store.origin_weights(origin, part), saved.checksums.get(part)
+        for initial, saved in self._used.items():
+            for part in COMPONENTS:
+                target, checksum = store.initial_weights(initial, part), saved.checksums.get(part)
                 if not holds_weights(target, checksum):
                     file = self.folder / getattr(saved, part)
                     target.write_bytes(file.read_checked(checksum, "Copy the model again."))

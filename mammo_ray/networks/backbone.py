@@ -1,12 +1,15 @@
-"""One interface over timm's backbones, for grey pictures."""
+"""One interface over timm's backbones and users' own, for grey pictures."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import timm
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from mammo_ray.errors import UserError
+from mammo_ray.plugins import Plugin, offering
 from mammo_ray.settings import Input, Network
 
 
@@ -16,26 +19,36 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: Network, source: Input, download: bool = False) -> None:
+    def __init__(
+        self, settings: Network, input: Input, plugins: Sequence[Plugin] = (), download: bool = False
+    ) -> None:
         super().__init__()
-        self.settings = settings
-        self.source = source
-        self.model: Any = timm.create_model(
-            settings.backbone, pretrained=download, num_classes=0, **_options(settings, source.shape)
-        )
+        self.settings, self.input = settings, input
+        if plugin := offering(plugins, "network", settings.backbone):
+            self.model: Any = _plugged_in(plugin, settings)
+        else:
+            options = _options(settings, input.shape)
+            self.model = timm.create_model(settings.backbone, pretrained=download, num_classes=0, **options)
+        self.of_timm = hasattr(self.model, "forward_features") and hasattr(self.model, "forward_head")
         if getattr(self.model, "global_pool", None) == "token":
             # Averaging the patches, not reading the class token, gives Grad-CAM a map to work on.
-            self.model.global_pool = "avg"  # type: ignore[assignment]
-        config: Any = self.model.pretrained_cfg
-        for name in ("mean", "std"):
-            values = torch.tensor(config[name], device="cpu").view(1, 3, 1, 1)
+            self.model.global_pool = "avg"
+        config = getattr(self.model, "pretrained_cfg", {})
+        for name, imagenets in (("mean", IMAGENET_DEFAULT_MEAN), ("std", IMAGENET_DEFAULT_STD)):
+            values = torch.tensor(config.get(name, imagenets), device="cpu").view(1, 3, 1, 1)
             self.register_buffer(name, values, persistent=False)
-        self.requires_grad_(not settings.frozen)
+        if settings.frozen:
+            self.requires_grad_(False)
         if settings.frozen_layers:
             self._freeze_first(settings.frozen_layers)
 
     def _freeze_first(self, count: int) -> None:
-        layers = timm.models.group_parameters(self.model, self.model.group_matcher(), return_values=True)
+        if self.of_timm:
+            layers = timm.models.group_parameters(self.model, self.model.group_matcher(), return_values=True)
+        else:
+            layers = dict(
+                enumerate(filter(None, (list(child.parameters()) for child in self.model.children())))
+            )
         if count >= len(layers):
             raise UserError(
                 f"network.frozen_layers is {count}, but {self.settings.backbone} has {len(layers)} layers. "
@@ -47,7 +60,7 @@ class Backbone(nn.Module):
 
     def normalise(self, grey: Tensor) -> Tensor:
         """From one channel in 0..1 to the three that the weights expect."""
-        if self.source.normalise == "imagenet":
+        if self.input.normalise == "imagenet":
             return (grey - self.mean) / self.std
         centred = grey - grey.mean((1, 2, 3), keepdim=True)
         deviation = centred.square().mean((1, 2, 3), keepdim=True).sqrt()
@@ -55,12 +68,15 @@ class Backbone(nn.Module):
 
     def features(self, pictures: Tensor) -> Tensor:
         """The last layer with a place for each part of the picture, laid out as the model likes it."""
-        return self.model.forward_features(pictures.contiguous(memory_format=torch.channels_last))
+        if self.of_timm:
+            return self.model.forward_features(pictures.contiguous(memory_format=torch.channels_last))
+        features = self.model(pictures)
+        return features[:, :, None, None] if features.ndim == 2 else features
 
     def as_map(self, features: Tensor) -> Tensor:
         if features.ndim == 3:
             patches = features[:, getattr(self.model, "num_prefix_tokens", 0) :]
-            height, width = self.source.shape
+            height, width = self.input.shape
             rows = round((patches.shape[1] * height / width) ** 0.5)
             return patches.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
         channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
@@ -69,6 +85,8 @@ class Backbone(nn.Module):
     def for_head(self, features: Tensor) -> Tensor:
         if self.settings.needs_map:
             return self.as_map(features).float()
+        if not self.of_timm:
+            return self.as_map(features).float().mean((2, 3), keepdim=True)
         # The model's own pooling, because some follow it with a pretrained norm.
         return self.model.forward_head(features, pre_logits=True).float()[:, :, None, None]
 
@@ -77,7 +95,7 @@ class Backbone(nn.Module):
 
     def output_shape(self) -> torch.Size:
         was_training = self.training
-        blank = torch.zeros(1, 3, *self.source.shape)
+        blank = torch.zeros(1, 3, *self.input.shape)
         with torch.no_grad():
             shape = self.eval()(blank).shape[1:]
         self.train(was_training)
@@ -96,9 +114,20 @@ class Backbone(nn.Module):
         return self
 
 
+def _plugged_in(plugin: Plugin, settings: Network) -> nn.Module:
+    if settings.drop_path:
+        raise UserError(
+            f"network.drop_path cannot reach the plug-in's network {settings.backbone}. Set it to 0."
+        )
+    return plugin.offers("network")[settings.backbone]()
+
+
 def _options(settings: Network, shape: tuple[int, int]) -> dict[str, Any]:
     if not timm.is_model(settings.backbone):
-        raise UserError(f"timm has no model {settings.backbone!r}. `timm.list_pretrained()` gives the names.")
+        raise UserError(
+            f"timm has no model {settings.backbone!r}. `timm.list_pretrained()` gives the names. "
+            "For a network of your own, list its file under `plugins`."
+        )
     options: dict[str, Any] = {"drop_path_rate": settings.drop_path} if settings.drop_path else {}
     if timm.models.get_pretrained_cfg_value(settings.backbone, "fixed_input_size"):
         options["img_size"] = shape

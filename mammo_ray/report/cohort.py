@@ -101,12 +101,12 @@ def audit_notice(run: RunContents) -> Notice:
 def _faults(split: pd.DataFrame, predictions: pd.DataFrame) -> dict[str, int]:
     tested = split[split["role"] == "test"]
     scored = predictions[(predictions["role"] == "test") & (predictions["scheme"] == "patient")]
-    places = [pd.MultiIndex.from_frame(rows[["fold", "patient"]]) for rows in (scored, tested)]
+    keys = [pd.MultiIndex.from_frame(rows[["fold", "patient"]]) for rows in (scored, tested)]
     sample = ["dataset", "sample_id"]
     return {
         "Patients on two sides of a fold": sum(_straddling(part) for _, part in split.groupby("fold")),
         "Samples tested in more than one fold": tested.duplicated(sample).sum(),
-        "Test predictions of patients outside their fold's test set": (~places[0].isin(places[1])).sum(),
+        "Test predictions of patients outside their fold's test set": (~keys[0].isin(keys[1])).sum(),
         "Test predictions made twice": scored.duplicated(["arm", "seed", *sample]).sum(),
     }
 

@@ -103,7 +103,7 @@ def _candidates(arms: dict[str, ArmSummary], results: dict[str, Any]) -> Table:
         for name, arm in arms.items()
         for each in arm.candidates
     ]
-    caption = "Every candidate of the search, with its validation AUC at the last cut that it reached."
+    caption = "Every candidate of the search, with its validation AUC at the last rung that it reached."
     headings = ["Arm", "Seed", "Fold", "Settings", "Epochs", "Validation AUC", "Outcome"]
     return Table("candidates", caption, headings, rows, grouped=True)
 

@@ -78,9 +78,9 @@ def _arms(run: RunContents, study: Study, record: RunRecord) -> list[str]:
         label, stages = quoted_arm(name, run.results), [stage.name for stage in arm.stages]
         chain = f"in {len(stages)} stages: {', then '.join(stages)}" if len(stages) > 1 else "in one stage"
         sentences = [f"The arm {label} was trained {chain}."]
-        for place, stage in enumerate(arm.stages):
-            aspects = stage_sentences(stage, _start(arm, place, study))
-            if place < len(arm.stages) - 1:
+        for index, stage in enumerate(arm.stages):
+            aspects = stage_sentences(stage, _start(arm, index, study))
+            if index < len(arm.stages) - 1:
                 del aspects["scoring"]
             teller, told = first_told.setdefault(stage.name, (name, aspects))
             if teller == name:
@@ -102,11 +102,13 @@ def _arms(run: RunContents, study: Study, record: RunRecord) -> list[str]:
     return paragraphs
 
 
-def _start(arm: Arm, place: int, study: Study) -> str:
-    if place:
-        return f"from the backbone of the {arm.stages[place - 1].name} stage"
+def _start(arm: Arm, index: int, study: Study) -> str:
+    if index:
+        return f"from the backbone of the {arm.stages[index - 1].name} stage"
     if study.start_from:
         return "from a saved model"
+    if arm.stages[0].network.weights:
+        return "from weights that the user supplied, whose patients are unknown"
     return "from its pretrained weights" if arm.stages[0].network.pretrained else "from random weights"
 
 

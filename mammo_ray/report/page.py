@@ -15,6 +15,7 @@ from mammo_ray.report.finding import finding, leak_notice, phantom_notice
 from mammo_ray.report.methods import methods
 from mammo_ray.report.sharing import for_sharing
 from mammo_ray.report.side_by_side import side_by_side
+from mammo_ray.studies.checkpoints import UNKNOWN_PATIENTS
 
 PAGE = "report.html"
 
@@ -40,7 +41,10 @@ def _chapter(run: RunContents, title: str, prefix: str = "") -> Chapter:
     problems = [f"{name}: {problem}" for name, arm in results["arms"].items() for problem in arm["problems"]]
     opening: list[Block] = [
         phantom_notice([run]),
-        Notice("Read this first", run.notes),
+        Notice(
+            "Read this first",
+            [*run.notes, *({UNKNOWN_PATIENTS} & {*(run.record.notes if run.record else ())})],
+        ),
         cohort.audit_notice(run),
         finding(results),
         performance.arms_table(results),

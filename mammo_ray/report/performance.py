@@ -48,9 +48,9 @@ def roc(results: Results) -> list[Block]:
 def further_metrics(results: Results) -> list[Block]:
     arms, others = _arms(results), METRICS[len(_DECISION_METRICS) :]
     by_fold: list[list[Cell]] = [
-        [label, str(fold), *(plain(arm[name]["folds"][place]) for name in _DECISION_METRICS)]
+        [label, str(fold), *(plain(arm[name]["folds"][index]) for name in _DECISION_METRICS)]
         for label, arm in arms
-        for place, fold in enumerate(results["folds"])
+        for index, fold in enumerate(results["folds"])
     ]
     by_seed: list[list[Cell]] = [
         [label, str(seed), plain(auc)] for label, arm in arms for seed, auc in _seeds(arm, results)

@@ -73,8 +73,8 @@ def _unit_squares(
     side, left, top = (3.0, 1.1, 0.1) if overlaid else (1.8, 0.5, 0.48)
     pitch = top + side + 0.45
     canvas = Canvas(pitch * math.ceil(len(groups) / 3))
-    for place, group in enumerate(groups):
-        x, y = left + place % 3 * 2.38, top + place // 3 * pitch
+    for index, group in enumerate(groups):
+        x, y = left + index % 3 * 2.38, top + index // 3 * pitch
         axes = canvas.axes(x, y, side, side)
         axes.plot([0, 1], [0, 1], color=FAINT, linewidth=0.9)
         ticks = np.linspace(0, 1, 6 if overlaid else 3)
@@ -136,7 +136,7 @@ def learning_curves(title: str, fits: Sequence[FitRecord]) -> bytes:
     canvas.text(0.02, 0.1, fitted(title, 80), weight="bold")
     roles = {"train": series_style(1), "validation": series_style(0)}
     last_epoch = max(fit.history[-1].epoch for fit in fits)
-    for place, (measure, label) in enumerate({"loss": "Loss", "accuracy": "Accuracy", "auc": "AUC"}.items()):
+    for index, (measure, label) in enumerate({"loss": "Loss", "accuracy": "Accuracy", "auc": "AUC"}.items()):
         lines = [
             (
                 style,
@@ -149,7 +149,7 @@ def learning_curves(title: str, fits: Sequence[FitRecord]) -> bytes:
         lines = [line for line in lines if np.isfinite(line[2]).any()]
         if not lines:
             continue
-        axes = canvas.axes(0.55 + place * 2.38, 0.3, 1.8, 1.12)
+        axes = canvas.axes(0.55 + index * 2.38, 0.3, 1.8, 1.12)
         for style, fit, values in lines:
             epochs = [epoch.epoch for epoch in fit.history]
             kept = [index for index, epoch in enumerate(epochs) if epoch == fit.kept_epoch]
@@ -173,15 +173,15 @@ def confusion_matrices(title: str, matrices: Mapping[str, Mapping[str, float]]) 
     axes.set(xlim=(0, WIDTH), ylim=(height, 0))
     axes.set_axis_off()
     layout = {"Benign": ("true_benign", "false_malignant"), "Malignant": ("false_benign", "true_malignant")}
-    for place, (name, counts) in enumerate(matrices.items()):
-        left, top = 0.72 + place % across * pitch, 0.42 + place // across * 1.12
+    for index, (name, counts) in enumerate(matrices.items()):
+        left, top = 0.72 + index % across * pitch, 0.42 + index // across * 1.12
         canvas.text(
             left + cell, top - 0.1, name, ha="center", weight="bold" if name == "Pooled" else "normal"
         )
         for row, (truth, outcomes) in enumerate(layout.items()):
             y = top + row * 0.32
             canvas.text(left + (row + 0.5) * cell, top + 0.73, truth[0], ha="center", color=MUTED, size=7)
-            if place % across == 0:
+            if index % across == 0:
                 canvas.text(left - 0.06, y + 0.16, truth, ha="right", color=MUTED)
             for column, outcome in enumerate(outcomes):
                 share = counts[outcome] / (sum(counts[each] for each in outcomes) or 1)

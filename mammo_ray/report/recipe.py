@@ -20,7 +20,12 @@ def stage_sentences(stage: Stage, start: str) -> dict[str, str]:
     return {
         "input": _input(stage.input, stage.data),
         "augmentation": _augment(stage.augment),
-        "network": _network(stage.network, start),
+        "network": _network(stage.network, start)
+        + (
+            ""
+            if stage.task == "classification"
+            else f" The plug-in's task {stage.task} may have replaced these."
+        ),
         "training": _training(stage.training),
         "scoring": views if stage.test_views > 1 else "Test pictures were not flipped or turned.",
     }
@@ -133,6 +138,14 @@ def _training(settings: Training) -> str:
         settings.weight_decay and f"weight decay {settings.weight_decay:g}",
         settings.l2 and f"an L2 penalty of {settings.l2:g} on the first dense layer",
         settings.label_smoothing and f"label smoothing {settings.label_smoothing:g}",
+        settings.loss != "cross_entropy" and f"{settings.loss} loss",
+        settings.loss == "focal" and f"gamma {settings.focal_gamma:g}",
+        settings.class_weights == "balanced" and "balanced class weights",
+        isinstance(settings.class_weights, tuple)
+        and f"class weights {':'.join(map('{:g}'.format, settings.class_weights))}",
+        settings.sampling == "balanced" and "balanced sampling",
+        settings.accumulate > 1 and f"gradients accumulated over {settings.accumulate} batches",
+        settings.clip_norm and f"gradients clipped to a norm of {settings.clip_norm:g}",
     ]
     length = counted(settings.epochs, "epoch")
     if isinstance(settings.passes, EpochSize):

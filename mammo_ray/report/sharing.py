@@ -46,9 +46,9 @@ class _Screen:
         # A bare number in a sentence is a count far more often than an id.
         ids = {str(value) for column in _IDS for value in run.samples[column].dropna()}
         self._ids = {value for value in ids if not value.isdigit() or len(value) > 4}
-        places = [place for given in run.study.data.values() for place in given] if run.study else []
-        places += [run.study.start_from] if run.study and run.study.start_from else []
-        self._phrases = [text for text in (*places, *self._ids) if " " in text]
+        paths = [path for given in run.study.data.values() for path in given] if run.study else []
+        paths += [run.study.start_from] if run.study and run.study.start_from else []
+        self._phrases = [text for text in (*paths, *self._ids) if " " in text]
 
     def __call__(self, text: str) -> str:
         for phrase in self._phrases:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from mammo_ray.datasets.tables import inert
+from mammo_ray.ingestion.tables import inert
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:

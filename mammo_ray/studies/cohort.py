@@ -3,16 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from mammo_ray.datasets.audits import join_samples
 from mammo_ray.datasets.store import NORMAL, StoredDataset, open_dataset, picture_column
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion.audits import join_samples
 from mammo_ray.naming import digest, stable_numbers
+from mammo_ray.plugins import read_plugins
 from mammo_ray.settings import Leak, Scheme, Stage, Study, Unit
 from mammo_ray.studies import splits
+
+if TYPE_CHECKING:
+    from mammo_ray.tasks.task import Task
 
 EXTERNAL = "external"
 _LEARNING = ("train", "validation")
@@ -26,6 +31,7 @@ class Partition:
     """`picture` names the stored pixels, and `key` is what augmentation is drawn from."""
     classes: int
     fixed_copies: bool = False
+    target_columns: tuple[str, ...] = ("label",)
 
     @cached_property
     def learning(self) -> pd.DataFrame:
@@ -37,9 +43,16 @@ class Partition:
 
     @cached_property
     def learning_digest(self) -> str:
-        return digest(
-            self.learning[["picture", "key", "label", "role"]].to_numpy().tolist(), self.fixed_copies
-        )
+        columns = list(dict.fromkeys(["picture", "key", "label", "role", *self.target_columns]))
+        return digest(self.learning[columns].to_numpy().tolist(), self.fixed_copies)
+
+    def targets(self, rows: pd.DataFrame) -> dict[str, np.ndarray]:
+        return {name: rows[name].to_numpy(copy=True) for name in self.target_columns}
+
+    @cached_property
+    def class_counts(self) -> list[int]:
+        """Among the training rows."""
+        return np.bincount(self.rows["label"][self.rows["role"] == "train"], minlength=self.classes).tolist()
 
     @cached_property
     def scored_digest(self) -> str:
@@ -66,6 +79,7 @@ class Cohort:
         }
         method = splits.chosen_method(self._samples[self.tested], study.split)
         self.study = study.model_copy(update={"split": study.split.model_copy(update={"method": method})})
+        self.plugins = read_plugins(study.plugins)
         self._partitions: dict[tuple, Partition] = {}
         self._folds: dict[Scheme, list[pd.DataFrame]] = {}
         self.fold_count = len(self._divided("patient"))
@@ -103,7 +117,10 @@ class Cohort:
 
     def partition(self, stage: Stage, fold: int, leak: Leak | None) -> Partition:
         """A stage on other data than the tested gets the same partition in every fold."""
-        unit = stage.input.unit
+        # Here, so that a study whose data is refused does not wait for torch's import.
+        from mammo_ray.tasks.registry import task_class
+
+        unit, task = stage.input.unit, task_class(stage, self.plugins)
         kinds = {
             self.datasets[name].card.kind for name, given in self.given_as.items() if given == stage.data
         }
@@ -111,10 +128,12 @@ class Cohort:
             raise UserError(
                 f"Stage {stage.name} needs {needed}, but --data {stage.data} holds something else."
             )
-        key = (stage.data, unit, fold, leak) if stage.data == self.tested else (stage.data, unit)
+        key = (task, stage.data, unit, *((fold, leak) if stage.data == self.tested else ()))
         if key not in self._partitions:
             self._partitions[key] = (
-                self._cells(stage.data) if unit == "cell" else self._mammograms(stage.data, unit, fold, leak)
+                self._cells(stage.data, task)
+                if unit == "cell"
+                else self._mammograms(stage.data, task, unit, fold, leak)
             )
         partition = self._partitions[key]
         if stage.input.window_mm and (unknown := partition.rows["spacing_mm"].isna().sum()):
@@ -178,7 +197,9 @@ class Cohort:
             ]
         return self._folds[scheme]
 
-    def _mammograms(self, data: str, unit: Unit, fold: int, leak: Leak | None) -> Partition:
+    def _mammograms(
+        self, data: str, task: type["Task"], unit: Unit, fold: int, leak: Leak | None
+    ) -> Partition:
         if data == self.tested:
             rows = self._divided(leak.split_by if leak else "patient")[fold]
             needed = [*_LEARNING, "test"] if self.study.split.method == "kfold" else [*_LEARNING]
@@ -196,17 +217,16 @@ class Cohort:
                 )
         rows = self._tagged(rows, unit)
         rows = rows.assign(picture=picture_name(rows["fingerprint"], rows[picture_column(unit)]))
-        rows = rows.assign(input=rows["picture"] + ("#" + rows["copy"].astype(str) if leak else ""))
-        # An image is malignant if any of its lesions is, and that lesion then stands for it.
-        rows = rows.sort_values(["input", "label", "sample_id"], ascending=[True, False, True])
-        rows = rows.drop_duplicates("input")
+        rows = _examples(
+            rows.assign(example=rows["picture"] + ("#" + rows["copy"].astype(str) if leak else "")), task
+        )
         if leak:
-            rows["sample_id"] += "#" + rows["copy"].astype(str)
+            rows["sample_id"] += "#" + rows["example"].str.rpartition("#")[2]
         if self.study.only_calibrates and data == self.tested:
             splits.require_enough_to_calibrate(rows, f"fold {fold} of {data}")
             needed.remove("train")
         splits.require_both_classes(rows, needed, f"fold {fold} of {data}")
-        return Partition(_keyed(rows), classes=2, fixed_copies=leak is not None)
+        return Partition(rows, 2, leak is not None, task.target_columns)
 
     def _leaky(self, rows: pd.DataFrame, leak: Leak) -> pd.DataFrame:
         rows = rows[rows["copy"] < leak.copies] if leak.split_by == "copy" else _copied(rows, leak.copies)
@@ -218,7 +238,7 @@ class Cohort:
         ]
         return rows.assign(label=rows["patient"].map(labels))
 
-    def _cells(self, data: str) -> Partition:
+    def _cells(self, data: str, task: type["Task"]) -> Partition:
         names = [name for name, given in self.given_as.items() if given == data]
         classes = sorted({line for name in names for line in self.datasets[name].card.classes})
         tables = []
@@ -228,20 +248,32 @@ class Cohort:
             tables.append(samples.assign(dataset=name, label=labels, patient=samples["patient_id"]))
         rows = self._tagged(pd.concat(tables, ignore_index=True), "cell")
         rows["role"] = splits.split_cells(rows, classes, self.study.split.seed)
-        rows["input"] = rows["picture"] = picture_name(rows["fingerprint"], rows["sample_id"])
+        rows["example"] = rows["picture"] = picture_name(rows["fingerprint"], rows["sample_id"])
         reached = rows["role"].value_counts(normalize=True)
         ratio = ":".join(f"{10 * reached[role]:.1f}" for role in splits.CELL_SHARES)
         self.notes.append(f"The {len(rows)} cell patches were split by well or field, {ratio} (aim 7:2:1).")
-        return Partition(_keyed(rows.sort_values("input")), classes=len(classes))
+        return Partition(_examples(rows, task), len(classes), target_columns=task.target_columns)
 
 
-def _keyed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.assign(key=stable_numbers(rows["input"]))[_PARTITION_COLUMNS].reset_index(drop=True)
+def _examples(samples: pd.DataFrame, task: type["Task"]) -> pd.DataFrame:
+    samples = samples.reset_index(drop=True)
+    chosen = task.examples(samples.drop(columns="role"))
+    if lacking := [name for name in task.target_columns if name not in chosen]:
+        raise UserError(f"The task {task.__name__} needs the column {lacking[0]!r}. Add it to the manifest.")
+    # Only targets are taken from the task, so that none can move a patient to another side or change a label.
+    rows = samples.loc[chosen.index]
+    if sorted(rows["example"]) != sorted(samples["example"].unique()):
+        raise UserError(
+            f"The task {task.__name__} must keep exactly one row for each `example`, with its index."
+        )
+    targets = {name: chosen[name] for name in task.target_columns if name not in _PARTITION_COLUMNS}
+    rows = rows.assign(key=stable_numbers(rows["example"]))[_PARTITION_COLUMNS]
+    return rows.assign(**targets).reset_index(drop=True)
 
 
 _PARTITION_COLUMNS = [
     *("picture", "key", "label", "role", "dataset", "sample_id", "image_id", "lesion_id"),
-    *("patient_id", "patient", "spacing_mm"),
+    *("patient_id", "patient", "spacing_mm", "example"),
 ]
 
 
@@ -263,11 +295,11 @@ def _open_datasets(study: Study) -> tuple[dict[str, StoredDataset], dict[str, st
     datasets, given_as = {}, {}
     seen: Counter[str] = Counter()
     for given in sorted(set(study.data) & (used | {EXTERNAL})):
-        for place in study.data[given]:
-            dataset = open_dataset(place)
+        for uri in study.data[given]:
+            dataset = open_dataset(uri)
             dataset.require_shards()
             if given == EXTERNAL and dataset.card.kind != "mammograms":
-                raise UserError(f"--data external={place} holds cells; it must hold mammograms.")
+                raise UserError(f"--data external={uri} holds cells; it must hold mammograms.")
             name = dataset.location.name
             seen[name] += 1
             name += f" ({seen[name]})" if seen[name] > 1 else ""

@@ -17,41 +17,43 @@ from safetensors import SafetensorError, deserialize
 
 from mammo_ray.errors import UserError
 from mammo_ray.storage import Location, Record, record_bytes
-from mammo_ray.studies.plan import Fit, Origin
+from mammo_ray.studies.plan import Fit, InitialWeights
 from mammo_ray.studies.records import FitRecord
 from mammo_ray.training.history import Epoch
 
-Part = Literal["backbone", "head"]
-PARTS: tuple[Part, ...] = ("backbone", "head")
+Component = Literal["backbone", "head"]
+COMPONENTS: tuple[Component, ...] = ("backbone", "head")
 
 
-class Cut(Record):
-    """Where a candidate stood at one of a search's cuts."""
+class Rung(Record):
+    """Where a candidate stood at one of a search's rungs."""
 
     validation_auc: float | None
     history: Sequence[Epoch] = ()
-    """Up to the cut."""
+    """Up to the rung."""
 
 
 @dataclass(frozen=True)
 class FitStore:
     run: Location
 
-    def origin_weights(self, origin: Origin, part: Part) -> Location:
-        return self.run / f"weights/{origin.name}-{part}.safetensors"
+    def initial_weights(self, initial: InitialWeights, component: Component) -> Location:
+        return self.run / f"weights/{initial.name}-{component}.safetensors"
 
-    def attempt_weights(self, fit: Fit, attempt: str, part: Part) -> Location:
-        return self._folder(fit) / f"{attempt}/{part}.safetensors"
+    def attempt_weights(self, fit: Fit, attempt: str, component: Component) -> Location:
+        return self._folder(fit) / f"{attempt}/{component}.safetensors"
 
-    def weights(self, fit: Fit, part: Part, record: FitRecord | None = None) -> Location:
+    def weights(self, fit: Fit, component: Component, record: FitRecord | None = None) -> Location:
         """Of a finished fit. Giving its `record` saves a request."""
-        return self.attempt_weights(fit, (record or self._record(fit).read_record(FitRecord)).attempt, part)
+        return self.attempt_weights(
+            fit, (record or self._record(fit).read_record(FitRecord)).attempt, component
+        )
 
-    def starting_weights(self, fit: Fit, part: Part) -> Location | None:
+    def starting_weights(self, fit: Fit, component: Component) -> Location | None:
         if fit.parent:
-            return self.weights(fit.parent, part) if part == "backbone" else None
-        if fit.origin and (part == "backbone" or fit.origin.with_head):
-            return self.origin_weights(fit.origin, part)
+            return self.weights(fit.parent, component) if component == "backbone" else None
+        if fit.initial and (component == "backbone" or fit.initial.with_head):
+            return self.initial_weights(fit.initial, component)
         return None
 
     def record(self, fit: Fit) -> FitRecord | None:
@@ -101,7 +103,10 @@ class FitStore:
         for file in damaged:
             file.remove()
         if (record := self.record(fit)) and record.outcome != "diverged":
-            weights = {self.weights(fit, part, record): record.checksums.get(part) for part in PARTS}
+            weights = {
+                self.weights(fit, component, record): record.checksums.get(component)
+                for component in COMPONENTS
+            }
             damaged += (
                 lost := [file for file, checksum in weights.items() if not holds_weights(file, checksum)]
             )
@@ -113,27 +118,27 @@ class FitStore:
                     file.remove()
         return damaged
 
-    def cut(self, fit: Fit, epoch: int) -> Cut | None:
+    def rung(self, fit: Fit, epoch: int) -> Rung | None:
         with suppress(FileNotFoundError):
-            return self._cut(fit, epoch).read_record(Cut)
+            return self._rung(fit, epoch).read_record(Rung)
         return None
 
-    def save_cut(self, fit: Fit, epoch: int, cut: Cut) -> None:
-        self._cut(fit, epoch).create(record_bytes(cut))
+    def save_rung(self, fit: Fit, epoch: int, rung: Rung) -> None:
+        self._rung(fit, epoch).create(record_bytes(rung))
 
     def has_scores(self, fit: Fit) -> bool:
         return self._scores(fit).exists()
 
-    def logits(self, fit: Fit) -> np.ndarray:
+    def outputs(self, fit: Fit) -> np.ndarray:
         """One row for each of `fit.partition.scored`, which is checked."""
         stored = json.loads(self._scores(fit).read_bytes())
-        logits = np.array(stored["logits"], dtype=np.float64)
-        if stored["keys"] != fit.partition.scored["key"].tolist() or len(logits) != len(stored["keys"]):
+        outputs = np.array(stored["logits"], dtype=np.float64)
+        if stored["keys"] != fit.partition.scored["key"].tolist() or len(outputs) != len(stored["keys"]):
             raise RuntimeError(f"{fit.label} did not score each of its samples exactly once.")
-        return logits
+        return outputs
 
-    def save_logits(self, fit: Fit, keys: np.ndarray, logits: np.ndarray) -> None:
-        self._scores(fit).create(json.dumps({"keys": keys.tolist(), "logits": logits.tolist()}).encode())
+    def save_outputs(self, fit: Fit, keys: np.ndarray, outputs: np.ndarray) -> None:
+        self._scores(fit).create(json.dumps({"keys": keys.tolist(), "logits": outputs.tolist()}).encode())
 
     def _folder(self, fit: Fit) -> Location:
         return self.run / f"fits/{fit.name}"
@@ -141,7 +146,7 @@ class FitStore:
     def _record(self, fit: Fit) -> Location:
         return self._folder(fit) / "fit.json"
 
-    def _cut(self, fit: Fit, epoch: int) -> Location:
+    def _rung(self, fit: Fit, epoch: int) -> Location:
         return self._folder(fit) / f"cut-{epoch}.json"
 
     def _scores(self, fit: Fit) -> Location:

@@ -17,7 +17,7 @@ from mammo_ray.studies.layers import SHORT_KEYS, Layers, assign
 
 _PRESETS = files("mammo_ray.studies") / "presets"
 # How pydantic names the forms of `input.size` and `training.passes`.
-_FORM = re.compile(r"constrained-int$|tuple\[|EpochSize$")
+_FORM = re.compile(r"constrained-int$|tuple\[|literal\[|EpochSize$")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -89,19 +89,26 @@ def _read(study: str, extended_by: tuple[str, ...]) -> list[tuple[str, dict[str,
     """The files that it extends, the earliest first, and then itself."""
     if study in extended_by:
         raise UserError(f"{study} extends itself. Remove the circle: {' > '.join(extended_by)}.")
-    place = Location.of(study)
+    file = Location.of(study)
     if study in preset_names():
         text = (_PRESETS / f"{study}.yaml").read_bytes()
-    elif place.exists() and not place.is_dir():
-        text = place.read_bytes()
+    elif file.exists() and not file.is_dir():
+        text = file.read_bytes()
     else:
         raise UserError(f"{study!r} is neither a study file nor a preset ({', '.join(preset_names())}).")
     fields = _parsed(text, study)
     if not isinstance(fields, dict):
         raise UserError(f"{study} must hold a mapping of settings, such as `extends: recommended`.")
+    if isinstance(listed := fields.get("plugins"), list):
+        # A plug-in beside its study file is found from any folder.
+        beside = [file.parent / str(each) for each in listed]
+        fields["plugins"] = [
+            near if near.name.endswith(".py") and near.exists() else each
+            for near, each in zip(beside, listed, strict=True)
+        ]
     if not (base := fields.pop("extends", None)):
         return [(study, fields)]
-    parent = base if base in preset_names() else str(place.parent / str(base))
+    parent = base if base in preset_names() else str(file.parent / str(base))
     return [*_read(parent, (*extended_by, study)), (study, fields)]
 
 

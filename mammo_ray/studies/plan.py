@@ -4,22 +4,30 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mammo_ray.errors import UserError
 from mammo_ray.naming import digest
+from mammo_ray.plugins import Plugin, offering
 from mammo_ray.settings import Arm, EpochSize, Range, Search, Stage, Study
 from mammo_ray.studies.cohort import Cohort, Partition
 from mammo_ray.studies.loading import changed_stage
 
+if TYPE_CHECKING:
+    from mammo_ray.tasks.task import Task
+
 # Raise this whenever the same settings would give other weights, or a setting's default changes.
 ARITHMETIC_VERSION = 1
+# A checkpoint counts by its content, not by where it lies.
+_NOT_IN_THE_NAME: dict[str, Any] = dict.fromkeys(("name", "data", "test_views"), True) | {
+    "network": {"weights"}
+}
 
 
 @dataclass(frozen=True)
-class Origin:
+class InitialWeights:
     """The weights that an arm's first stage starts from."""
 
     name: str
@@ -31,20 +39,31 @@ class Fit:
     name: str
     arm: str
     """The first arm to use it."""
-    place: str
+    position: str
     """Its stage, fold and so on, for people."""
     stage: Stage
     seed: int
     fold: int | None
     partition: Partition
     parent: "Fit | None"
-    origin: Origin | None
+    initial: InitialWeights | None
     """None after a parent, and for random weights."""
+    plugins: tuple[Plugin, ...]
+    """Those that offer its network, task or loss."""
     chosen: dict[str, Any] = field(default_factory=dict)
+
+    def task(self) -> "Task":
+        from mammo_ray.tasks.registry import build_task
+
+        return build_task(self.stage, self.plugins, self.partition.class_counts)
+
+    @cached_property
+    def shares_backbone(self) -> bool:
+        return self.stage.network.fixed_backbone and "shared_backbone" in self.task().accelerators
 
     @property
     def label(self) -> str:
-        return f"{self.arm}-{self.place}"
+        return f"{self.arm}-{self.position}"
 
     @property
     def scores_name(self) -> str:
@@ -68,7 +87,7 @@ class Fit:
     def steps_per_epoch(self) -> int:
         """At most: under batch norm, a last batch of one sample joins the batch before."""
         training = self.stage.training
-        return training.steps_per_epoch(math.ceil(self.training_samples / training.batch_size))
+        return training.steps_per_epoch(math.ceil(self.training_samples / training.step_size))
 
     @property
     def steps(self) -> int:
@@ -93,7 +112,7 @@ class Member:
     fold: int
     index: int
     candidates: tuple[Fit, ...]
-    cuts: tuple[tuple[int, int], ...] = ()
+    rungs: tuple[tuple[int, int], ...] = ()
     """After which epoch how many candidates go on."""
 
 
@@ -116,22 +135,19 @@ class Plan:
         return fits
 
 
-def pretrained_origin(stage: Stage, fold: int | None) -> Origin | None:
-    network = stage.network
-    return Origin(digest(network.backbone, stage.input.size)) if network.pretrained else None
+InitialWeightsOf = Callable[[Stage, int | None], InitialWeights | None]
 
 
-OriginOf = Callable[[Stage, int | None], Origin | None]
-
-
-def plan_study(study: Study, cohort: Cohort, origin_of: OriginOf, statistics_per_worker: bool) -> Plan:
+def plan_study(
+    study: Study, cohort: Cohort, initial_weights_of: InitialWeightsOf, statistics_per_worker: bool
+) -> Plan:
     """`statistics_per_worker` says that batch norm will not be synchronised, as on CPUs."""
     workers = study.resources.workers if statistics_per_worker else 1
     members: list[Member] = []
     for seed in range(study.seed, study.seed + study.seeds):
         for fold in range(cohort.fold_count):
             for name, arm in study.arms.items():
-                builder = _ChainBuilder(study, cohort, origin_of, workers, name, seed, fold)
+                builder = _ChainBuilder(study, cohort, initial_weights_of, workers, name, seed, fold)
                 members += builder.members(arm)
     return Plan(study, tuple(members))
 
@@ -140,7 +156,7 @@ def plan_study(study: Study, cohort: Cohort, origin_of: OriginOf, statistics_per
 class _ChainBuilder:
     study: Study
     cohort: Cohort
-    origin_of: OriginOf
+    initial_weights_of: InitialWeightsOf
     workers: int
     arm: str
     seed: int
@@ -163,7 +179,7 @@ class _ChainBuilder:
                 for number, chosen in enumerate(_draw(arm.search, self.study.seed))
             ]
             candidates = tuple({fit.name: fit for fit in fits}.values())
-            yield Member(self.arm, self.seed, self.fold, index, candidates, _cuts(candidates, arm.search))
+            yield Member(self.arm, self.seed, self.fold, index, candidates, _rungs(candidates, arm.search))
 
     def _fit(self, stage: Stage, parent: Fit | None, suffix: str, chosen: dict[str, Any]) -> Fit:
         if parent and parent.stage.network.backbone != stage.network.backbone:
@@ -177,26 +193,33 @@ class _ChainBuilder:
         partition = self.cohort.partition(stage, self.fold, self.study.arms[self.arm].leak)
         in_fold = stage.data == self.cohort.tested or (parent is not None and parent.fold is not None)
         fold = self.fold if in_fold else None
-        origin = None if parent else self.origin_of(stage, fold)
+        initial = None if parent else self.initial_weights_of(stage, fold)
         last = stage.name == self.study.arms[self.arm].stages[-1].name
-        if last and stage.training.epochs == 0 and not (origin and origin.with_head):
+        if last and stage.training.epochs == 0 and not (initial and initial.with_head):
             raise UserError(
                 f"Arm {self.arm} has 0 epochs, which would test an untrained head. "
                 "Train at least 1, or give start_from a model with the same input and head, and an arm of "
                 "one stage, such as mstl's control."
             )
+        offered = (("network", stage.network.backbone), ("task", stage.task), ("loss", stage.training.loss))
+        plugins = tuple(
+            dict.fromkeys(filter(None, (offering(self.cohort.plugins, *each) for each in offered)))
+        )
         name = digest(
             ARITHMETIC_VERSION,
             # Without defaults, so that a later release's new settings do not retrain finished fits.
-            stage.model_dump(mode="json", exclude={"name", "data", "test_views"}, exclude_defaults=True),
+            stage.model_dump(mode="json", exclude=_NOT_IN_THE_NAME, exclude_defaults=True),
             partition.learning_digest,
-            parent.name if parent else origin and origin.name,
+            parent.name if parent else initial and initial.name,
             self.seed,
             self.workers if stage.network.updates_batch_norm else 1,
+            *(plugin.digest for plugin in plugins),
         )
         where = "shared" if fold is None else f"fold{fold}"
-        place = f"{stage.name}-{where}{suffix}" + (f"-seed{self.seed}" if self.study.seeds > 1 else "")
-        return Fit(name, self.arm, place, stage, self.seed, fold, partition, parent, origin, chosen)
+        position = f"{stage.name}-{where}{suffix}" + (f"-seed{self.seed}" if self.study.seeds > 1 else "")
+        return Fit(
+            name, self.arm, position, stage, self.seed, fold, partition, parent, initial, plugins, chosen
+        )
 
 
 def _draw(search: Search, seed: int) -> list[dict[str, Any]]:
@@ -218,8 +241,8 @@ def _value(values: Range, generator: np.random.Generator) -> Any:
     return float(f"{values.low + (values.high - values.low) * share:.3g}")
 
 
-def _cuts(candidates: tuple[Fit, ...], search: Search) -> tuple[tuple[int, int], ...]:
-    """The last cut leaves one candidate at half its epochs; each cut before comes `reduction` times earlier."""
+def _rungs(candidates: tuple[Fit, ...], search: Search) -> tuple[tuple[int, int], ...]:
+    """The last rung leaves one candidate at half its epochs; each rung before comes `reduction` times earlier."""
     counts = [len(candidates)]
     while counts[-1] > 1:
         counts.append(math.ceil(counts[-1] / search.reduction))

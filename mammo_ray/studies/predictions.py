@@ -1,4 +1,4 @@
-"""From the fits' logits to each arm's calibrated scores, fold by fold."""
+"""From the fits' outputs to each arm's calibrated scores, fold by fold."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,11 +6,12 @@ from itertools import groupby
 
 import numpy as np
 import pandas as pd
+import torch
 
 from mammo_ray.evaluation.calibration import Calibration, choose_threshold, fit_calibration
-from mammo_ray.studies.agenda import Agenda
 from mammo_ray.studies.plan import Fit, Member
 from mammo_ray.studies.records import ArmSummary, Candidate, FitSummary
+from mammo_ray.studies.state import StudyState
 
 COLUMNS = [
     *("arm", "seed", "fold", "role", "dataset", "unit", "sample_id", "image_id", "lesion_id", "patient_id"),
@@ -32,27 +33,30 @@ class ScoredFold:
     rows: pd.DataFrame
 
 
-def chosen_fit(agenda: Agenda, member: Member) -> Fit:
-    return agenda.standing(member)[0][0]
+def chosen_fit(state: StudyState, member: Member) -> Fit:
+    return state.survivors(member)[0][0]
 
 
-def score_folds(agenda: Agenda) -> tuple[list[ScoredFold], dict[str, list[str]]]:
+def score_folds(state: StudyState) -> tuple[list[ScoredFold], dict[str, list[str]]]:
     """The folds that have scores, and for each arm what went wrong in the others."""
     folds: list[ScoredFold] = []
-    problems: dict[str, list[str]] = {arm: [] for arm in agenda.plan.study.arms}
-    for (arm, seed, fold), group in groupby(agenda.plan.members, lambda m: (m.arm, m.seed, m.fold)):
+    problems: dict[str, list[str]] = {arm: [] for arm in state.plan.study.arms}
+    for (arm, seed, fold), group in groupby(state.plan.members, lambda m: (m.arm, m.seed, m.fold)):
         members = list(group)
-        fits = tuple(chosen_fit(agenda, member) for member in members)
-        where = f"fold {fold}" + (f" with seed {seed}" if agenda.plan.study.seeds > 1 else "")
-        if not all(map(agenda.settled, members)):
+        fits = tuple(chosen_fit(state, member) for member in members)
+        where = f"fold {fold}" + (f" with seed {seed}" if state.plan.study.seeds > 1 else "")
+        if not all(map(state.settled, members)):
             problems[arm].append(f"{where} is missing")
             continue
-        logits = [] if any(map(agenda.diverged, fits)) else [agenda.store.logits(fit) for fit in fits]
-        if not logits or not np.isfinite(logits).all():
+        outputs = [] if any(map(state.diverged, fits)) else [state.store.outputs(fit) for fit in fits]
+        if not outputs or not all(np.isfinite(each).all() for each in outputs):
             problems[arm].append(f"{where} diverged")
             continue
-        log_odds = np.mean([each[:, 1] - each[:, 0] for each in logits], axis=0)
-        folds.append(_calibrated(agenda, arm, seed, fold, fits, log_odds))
+        pairs = zip(fits, outputs, strict=True)
+        log_odds = np.mean(
+            [fit.task().log_odds(torch.from_numpy(each)).numpy() for fit, each in pairs], axis=0
+        )
+        folds.append(_calibrated(state, arm, seed, fold, fits, log_odds))
     return folds, problems
 
 
@@ -65,34 +69,35 @@ def predictions_table(folds: list[ScoredFold]) -> pd.DataFrame:
     return table
 
 
-def summarise_arms(agenda: Agenda) -> dict[str, ArmSummary]:
+def summarise_arms(state: StudyState) -> dict[str, ArmSummary]:
     return {
         name: ArmSummary(
             unit=arm.stages[-1].input.unit,
             scheme=arm.leak.split_by if arm.leak else "patient",
             shuffled_labels=bool(arm.leak and arm.leak.shuffle_labels),
-            fits=list({fit.name: fit for fit in _fit_summaries(agenda, name)}.values()),
-            candidates=list(_candidates(agenda, name)),
+            fits=list({fit.name: fit for fit in _fit_summaries(state, name)}.values()),
+            candidates=list(_candidates(state, name)),
         )
-        for name, arm in agenda.plan.study.arms.items()
+        for name, arm in state.plan.study.arms.items()
     }
 
 
-def cell_stage_notes(agenda: Agenda) -> Iterator[str]:
-    for fit in agenda.plan.fits.values():
-        if fit.stage.input.unit == "cell" and agenda.done(fit) and not agenda.diverged(fit):
+def cell_stage_notes(state: StudyState) -> Iterator[str]:
+    for fit in state.plan.fits.values():
+        if fit.stage.input.unit == "cell" and state.done(fit) and not state.diverged(fit):
             rows = fit.partition.scored
-            right = (agenda.store.logits(fit).argmax(1) == rows["label"])[rows["role"] == "test"]
+            right = (state.store.outputs(fit).argmax(1) == rows["label"])[rows["role"] == "test"]
             yield f"{fit.label} named the line of {right.mean():.0%} of its {len(right)} test patches."
 
 
 def _calibrated(
-    agenda: Agenda, arm: str, seed: int, fold: int, fits: tuple[Fit, ...], log_odds: np.ndarray
+    state: StudyState, arm: str, seed: int, fold: int, fits: tuple[Fit, ...], log_odds: np.ndarray
 ) -> ScoredFold:
-    study = agenda.plan.study
+    study = state.plan.study
     rows = fits[0].partition.scored
     validates = (rows["role"] == "validation").to_numpy()
-    calibration = fit_calibration(log_odds[validates], rows["label"].to_numpy()[validates])
+    bias = float(np.mean([fit.task().log_odds_bias for fit in fits]))
+    calibration = fit_calibration(log_odds[validates], rows["label"].to_numpy()[validates], bias)
     rows = rows.assign(score=calibration.apply(log_odds))
     views = rows[validates]
     lesions = views.groupby(["dataset", "lesion_id"]).agg({"score": "mean", "label": "max"})
@@ -109,9 +114,9 @@ def _calibrated(
     return ScoredFold(arm, seed, fold, fits, calibration, threshold, lesion_threshold, rows)
 
 
-def _fit_summaries(agenda: Agenda, arm: str) -> Iterator[FitSummary]:
-    for member in (member for member in agenda.plan.members if member.arm == arm):
-        last = chosen_fit(agenda, member)
+def _fit_summaries(state: StudyState, arm: str) -> Iterator[FitSummary]:
+    for member in (member for member in state.plan.members if member.arm == arm):
+        last = chosen_fit(state, member)
         for fit in (*last.ancestors, last):
             yield FitSummary(
                 name=fit.name,
@@ -121,15 +126,15 @@ def _fit_summaries(agenda: Agenda, arm: str) -> Iterator[FitSummary]:
                 fold=fit.fold,
                 tested=fit is last,
                 chosen=fit.chosen,
-                record=agenda.record(fit),
+                record=state.record(fit),
             )
 
 
-def _candidates(agenda: Agenda, arm: str) -> Iterator[Candidate]:
-    for member in (member for member in agenda.plan.members if member.arm == arm and member.cuts):
-        standing, next_cut = agenda.standing(member)
+def _candidates(state: StudyState, arm: str) -> Iterator[Candidate]:
+    for member in (member for member in state.plan.members if member.arm == arm and member.rungs):
+        survivors, next_rung = state.survivors(member)
         for fit in member.candidates:
-            reached = [(epoch, cut) for epoch, _ in member.cuts if (cut := agenda.cut(fit, epoch))]
+            reached = [(epoch, rung) for epoch, _ in member.rungs if (rung := state.rung(fit, epoch))]
             yield Candidate(
                 name=fit.name,
                 member=member.index,
@@ -138,5 +143,5 @@ def _candidates(agenda: Agenda, arm: str) -> Iterator[Candidate]:
                 settings=fit.chosen,
                 epochs=reached[-1][0] if reached else 0,
                 validation_auc=reached[-1][1].validation_auc if reached else None,
-                chosen=next_cut is None and fit in standing,
+                chosen=next_rung is None and fit in survivors,
             )

@@ -83,7 +83,7 @@ def _show(run: Location, closed: list[Outputs]) -> None:
             target.remove()
             source.copy_to(target)
     for stale in {name for outputs in closed for name in outputs.files} - set(newest):
-        place = run / stale
-        place.remove()
-        while (place := place.parent) != run and not place.children():
-            place.remove()
+        file = run / stale
+        file.remove()
+        while (file := file.parent) != run and not file.children():
+            file.remove()

@@ -24,15 +24,15 @@ def split_folds(samples: pd.DataFrame, settings: Split, by: str = "patient") -> 
     """For each fold, each row's role. Rows with one value of `by` stay together; an unused row is left out."""
     method = chosen_method(samples, settings)
     if method == "kfold":
-        places = _places(samples, by, settings.seed)
-        return [_kfold(places, fold, settings) for fold in range(settings.repeats or settings.folds)]
+        quantiles = _quantiles(samples, by, settings.seed)
+        return [_kfold(quantiles, fold, settings) for fold in range(settings.repeats or settings.folds)]
     if method == "column":
         return [_from_column(samples, settings)]
     return _leave_groups_out(samples, settings)
 
 
 def hold_out_validation(samples: pd.DataFrame, settings: Split) -> pd.Series:
-    validates = _places(samples, "patient", settings.seed) < settings.validation
+    validates = _quantiles(samples, "patient", settings.seed) < settings.validation
     return validates.map({True: "validation", False: "train"})
 
 
@@ -80,7 +80,7 @@ def require_enough_to_calibrate(rows: pd.DataFrame, where: str) -> None:
         )
 
 
-def _places(samples: pd.DataFrame, by: str, seed: int) -> pd.Series:
+def _quantiles(samples: pd.DataFrame, by: str, seed: int) -> pd.Series:
     """A place in 0..1 for each row's group. Every class of every dataset is spread evenly along that line."""
     groups = samples.groupby(by).agg(dataset=("fingerprint", "min"), label=("label", "max"))
     groups["lot"] = stable_numbers(groups.index, seed)
@@ -88,12 +88,12 @@ def _places(samples: pd.DataFrame, by: str, seed: int) -> pd.Series:
     return samples[by].map((strata.rank(method="first") - 0.5) / strata.transform("size"))
 
 
-def _kfold(places: pd.Series, fold: int, settings: Split) -> pd.Series:
+def _kfold(quantiles: pd.Series, fold: int, settings: Split) -> pd.Series:
     # Validation follows the test part round the circle, so short validation sets are disjoint too.
-    parts = places * settings.folds
+    parts = quantiles * settings.folds
     validates = (parts - fold - 1) % settings.folds < settings.validation * (settings.folds - 1)
     roles = np.select([parts // 1 == fold, validates], ["test", "validation"], "train")
-    return pd.Series(roles, index=places.index)
+    return pd.Series(roles, index=quantiles.index)
 
 
 def _from_column(samples: pd.DataFrame, settings: Split) -> pd.Series:

@@ -5,12 +5,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mammo_ray.training.cpu_kernels import use_fast_kernels
-from mammo_ray.training.replay import Replay
+from mammo_ray.training.cuda_graphs import CudaGraphRunner
 
 
 @dataclass(frozen=True)
@@ -45,23 +44,24 @@ class Compute:
     def scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
 
-    def send(self, array: np.ndarray) -> Tensor:
-        """From pinned memory, the copy to a card overlaps the step before it."""
-        tensor = torch.from_numpy(array)
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+    def reseed(self, seed: int) -> None:
+        on_card = self.device.type == "cuda"
+        generator = (
+            torch.cuda.default_generators[self.device.index or 0] if on_card else torch.default_generator
         )
+        generator.manual_seed(seed)
 
-    def place(self, module: nn.Module) -> None:
-        module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def move(self, module: nn.Module, fast_kernels: bool) -> None:
+        # A plug-in's backbone may call `view`, which channels-last would break.
+        layout = torch.channels_last if getattr(module, "of_timm", True) else torch.preserve_format
+        module.to(self.device, memory_format=layout)  # type: ignore[call-overload]
         # cuDNN's search for kernels stays off: on an H100 only a fit of over 200 epochs repays it.
-        if self.device.type == "cpu":
+        if self.device.type == "cpu" and fast_kernels:
             use_fast_kernels(module)
 
-    def fast_forward(self, backbone: nn.Module, alone: bool) -> Callable[[Tensor], Tensor]:
-        """`alone` says that no other worker shares its batch-norm statistics."""
+    def fast_forward(self, backbone: nn.Module, cuda_graphs: bool) -> Callable[[Tensor], Tensor]:
         forward = _compiled_for_first_batch(backbone) if self.compile else backbone
-        return Replay(backbone, forward) if self.device.type == "cuda" and alone else forward
+        return CudaGraphRunner(backbone, forward) if self.device.type == "cuda" and cuda_graphs else forward
 
 
 def _compiled_for_first_batch(backbone: nn.Module) -> Callable[[Tensor], Tensor]:

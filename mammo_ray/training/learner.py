@@ -6,20 +6,17 @@ import math
 import torch
 from pydantic import BaseModel
 from torch import Tensor, nn
-from torch.nn import functional
 
 from mammo_ray.networks.backbone import Backbone
-from mammo_ray.networks.head import Head
-from mammo_ray.settings import Stage
+from mammo_ray.tasks.task import Task
 from mammo_ray.training.device import Compute
-from mammo_ray.training.feed import Batch
+from mammo_ray.training.distributed import DistributedContext
 from mammo_ray.training.history import Epoch, Outcome
 from mammo_ray.training.optimizer import build_optimizer
 from mammo_ray.training.schedule import learning_rate
-from mammo_ray.training.team import Team
 
 
-class Standing(BaseModel):
+class TrainState(BaseModel):
     """What a checkpoint holds beside tensors."""
 
     history: list[Epoch] = []
@@ -31,19 +28,20 @@ class Standing(BaseModel):
 
 
 class Learner:
-    def __init__(self, stage: Stage, backbone: Backbone, head: Head, compute: Compute) -> None:
-        self.stage, self.backbone, self.head = stage, backbone, head
-        self.standing = Standing()
+    def __init__(self, task: Task, backbone: Backbone, head: nn.Module, compute: Compute) -> None:
+        stage = task.stage
+        self.task, self.stage, self.backbone, self.head = task, stage, backbone, head
+        self.state = TrainState()
         # A fixed backbone is left out of checkpoints: it is large, shared and never changes.
         self._changing = nn.ModuleList([head] if stage.network.fixed_backbone else [head, backbone])
         self._optimizer = build_optimizer(backbone, head, stage.training)
-        self._autocast, self._scaler = compute.autocast, compute.scaler()
+        self._scaler = compute.scaler()
         self._kept: dict[str, Tensor] = {}
 
     @property
     def epoch(self) -> int:
         """Finished epochs."""
-        return len(self.standing.history)
+        return len(self.state.history)
 
     @property
     def trained_weights(self) -> int:
@@ -52,47 +50,50 @@ class Learner:
     @property
     def finished(self) -> bool:
         settings = self.stage.training
-        stale = settings.patience is not None and self.epoch - self.standing.best_epoch >= settings.patience
-        return self.epoch >= settings.epochs or stale or self.standing.outcome == "diverged"
+        stale = settings.patience is not None and self.epoch - self.state.best_epoch >= settings.patience
+        return self.epoch >= settings.epochs or stale or self.state.outcome == "diverged"
 
-    def step(self, features: Tensor, batch: Batch, steps_per_epoch: int, team: Team) -> Tensor:
-        """Update the weights. Gives summed loss and hits, left on the device so that the host does not wait."""
-        settings = self.stage.training
-        with self._autocast():
-            logits = self.head(features).float()
-        loss = functional.cross_entropy(
-            logits, batch.labels, reduction="sum", label_smoothing=settings.label_smoothing
-        )
-        objective = loss * batch.weight
-        if settings.l2:
-            objective = (
-                objective + settings.l2 / team.size * next(self.head.dense.parameters()).square().sum()
-            )
+    def backward(self, per_sample: dict[str, Tensor], weight: float, penalty_share: float) -> Tensor:
+        """Adds a batch's gradients. Gives its summed loss, summed accuracy and count, still on the device."""
+        loss = per_sample["loss"].float().sum()
+        objective = loss * weight
+        if penalty_share and (penalty := self.task.penalty(self.head)) is not None:
+            objective = objective + penalty_share * penalty
         self._scaler.scale(objective).backward()
-        team.add_up([value.grad for value in self._changing.parameters() if value.grad is not None])
+        hits = per_sample["accuracy"].sum() if "accuracy" in per_sample else torch.full_like(loss, math.nan)
+        return torch.stack([loss.detach(), hits, torch.full_like(loss, len(per_sample["loss"]))]) * (
+            weight > 0
+        )
 
-        rate = learning_rate(settings, self.standing.steps, steps_per_epoch)
+    def update(self, steps_per_epoch: int, distributed: DistributedContext) -> None:
+        settings = self.stage.training
+        distributed.all_reduce(
+            [value.grad for value in self._changing.parameters() if value.grad is not None]
+        )
+        if settings.clip_norm:
+            self._scaler.unscale_(self._optimizer)
+            nn.utils.clip_grad_norm_(self._changing.parameters(), settings.clip_norm)
+        rate = learning_rate(settings, self.state.steps, steps_per_epoch)
         for group in self._optimizer.param_groups:
             group["lr"] = rate * group.get("lr_scale", 1)
         self._scaler.step(self._optimizer)
         self._scaler.update()
         self._optimizer.zero_grad()
-        self.standing.steps += 1
-        return torch.stack([loss.detach(), (logits.argmax(1) == batch.labels).sum()]) * (batch.weight > 0)
+        self.state.steps += 1
 
     def close_epoch(self, epoch: Epoch, constant: bool) -> None:
-        standing = self.standing
-        standing.history.append(epoch)
+        state = self.state
+        state.history.append(epoch)
         if epoch.train_loss is None or epoch.validation_loss is None:
-            standing.outcome = "diverged"
+            state.outcome = "diverged"
             return
-        improved = epoch.validation_loss < (math.inf if standing.best_loss is None else standing.best_loss)
+        improved = epoch.validation_loss < (math.inf if state.best_loss is None else state.best_loss)
         if improved:
-            standing.best_epoch, standing.best_loss = epoch.epoch, epoch.validation_loss
+            state.best_epoch, state.best_loss = epoch.epoch, epoch.validation_loss
         keep_best = self.stage.training.keep == "best"
         if improved or not keep_best:
-            standing.kept_epoch = epoch.epoch
-            standing.outcome = "constant" if constant else "trained"
+            state.kept_epoch = epoch.epoch
+            state.outcome = "constant" if constant else "trained"
         if improved and keep_best:
             self._kept.clear()
             self._kept = {name: value.clone() for name, value in self._changing.state_dict().items()}
@@ -105,22 +106,22 @@ class Learner:
         self._optimizer.state.clear()
 
     def checkpoint(self) -> bytes:
-        state = {
-            "standing": self.standing.model_dump_json(),
+        saved = {
+            "standing": self.state.model_dump_json(),
             "weights": self._changing.state_dict(),
             "kept": self._kept,
             "optimizer": self._optimizer.state_dict()["state"],
             "scaler": self._scaler.state_dict(),
         }
-        torch.save(state, buffer := io.BytesIO())
+        torch.save(saved, buffer := io.BytesIO())
         return buffer.getvalue()
 
     def restore(self, checkpoint: bytes) -> None:
-        state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
-        self.standing = Standing.model_validate_json(state["standing"])
-        self._changing.load_state_dict(state["weights"])
-        self._kept = state["kept"]
+        saved = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
+        self.state = TrainState.model_validate_json(saved["standing"])
+        self._changing.load_state_dict(saved["weights"])
+        self._kept = saved["kept"]
         # The groups say which kernels to use, and this may be another kind of device.
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
-        if state["scaler"]:
-            self._scaler.load_state_dict(state["scaler"])
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": saved["optimizer"]})
+        if saved["scaler"]:
+            self._scaler.load_state_dict(saved["scaler"])

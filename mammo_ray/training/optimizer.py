@@ -6,11 +6,10 @@ import torch
 from timm.optim import param_groups_layer_decay
 
 from mammo_ray.networks.backbone import Backbone
-from mammo_ray.networks.head import Head
 from mammo_ray.settings import Training
 
 
-def build_optimizer(backbone: Backbone, head: Head, settings: Training) -> torch.optim.Optimizer:
+def build_optimizer(backbone: Backbone, head: torch.nn.Module, settings: Training) -> torch.optim.Optimizer:
     modules: list[torch.nn.Module] = [head]
     groups: list[dict[str, Any]] = []
     if settings.layer_decay < 1:

@@ -1,12 +1,13 @@
 """The whole staged study on generated phantoms."""
 
-from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.datasets.store import is_dataset
 from mammo_ray.engine.session import ray_session
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.storage import Location
+from mammo_ray.workflows.finished_run import Run
 from mammo_ray.workflows.ingest import ingest
-from mammo_ray.workflows.run import Run, run
+from mammo_ray.workflows.run import run
 
 _PATIENTS = 120
 

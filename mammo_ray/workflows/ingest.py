@@ -5,19 +5,37 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from mammo_ray.datasets import formats
-from mammo_ray.datasets.building import build
+import pandas as pd
+
 from mammo_ray.datasets.store import StoredDataset
-from mammo_ray.storage import Location, Place
+from mammo_ray.ingestion import formats
+from mammo_ray.ingestion.building import build
+from mammo_ray.process import environment
+from mammo_ray.storage import Location, LocationLike
 
 
-def ingest(format: str, source: Place, dataset: Place, **options: Any) -> StoredDataset:
+@environment()
+def ingest(
+    format: str, source: LocationLike | pd.DataFrame, dataset: LocationLike, **options: Any
+) -> StoredDataset:
     """Read a manifest, a collection's download or a folder of cell lines into a new dataset.
 
-    `options` are the fields of `datasets.listing.Options`. After a fault or an interruption the same call
-    continues; on a finished dataset it does nothing.
+    After a fault or an interruption the same call continues. On a finished dataset it mends any damage.
+
+    Args:
+        format: `manifest`, `cells`, `dicom`, `cbis-ddsm`, `ddsm`, `inbreast`, `mias` or `folders`.
+        source: The manifest or the folder. A manifest may be a DataFrame, whose paths count from the current folder.
+        dataset: A new folder, local or in a bucket.
+        **options: The command line's options, such as `skip_bad=True`, with `source_name` for `--source`.
+
+    Returns:
+        The dataset, as `open_dataset` gives it.
+
+    Example:
+        >>> dataset = mammo_ray.ingest("manifest", "manifest.csv", "cbis")
+        >>> dataset.card.counts.patients
     """
-    shared = [Location.of(source), Location.of(dataset)]
+    shared = [Location.of("." if isinstance(source, pd.DataFrame) else source), Location.of(dataset)]
     with ExitStack() as session:
 
         def on_ray(function: Callable[[Any], Any], batches: Sequence[Any], title: str) -> Iterable[Any]:
@@ -31,7 +49,7 @@ def ingest(format: str, source: Place, dataset: Place, **options: Any) -> Stored
         return build(format, source, dataset, on_ray, lambda text: print(text, file=sys.stderr), **options)
 
 
-def write_manifest(format: str, source: Place, manifest: Place, **options: Any) -> str:
+def write_manifest(format: str, source: LocationLike, manifest: LocationLike, **options: Any) -> str:
     """Write a download's rows as a manifest, to edit and then ingest. Returns what to tell the user."""
     file = Location.of(manifest)
     missing = formats.write_manifest(format, Location.of(source), file, **options)

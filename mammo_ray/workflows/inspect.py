@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from mammo_ray.datasets.problems import counted
 from mammo_ray.datasets.store import CARD, StoredDataset, open_dataset
 from mammo_ray.errors import UserError
-from mammo_ray.storage import Location, Place
+from mammo_ray.ingestion.problems import counted
+from mammo_ray.storage import Location, LocationLike
 
 _MOST_VALUES = 12
 
 
-def inspect(dataset: Place, sheet: Place | None = None) -> str:
+def inspect(dataset: LocationLike, sheet: LocationLike | None = None) -> str:
     """The description as text. The contact sheet goes to `sheet`, by default into the dataset's folder."""
     from mammo_ray.datasets.contact_sheet import contact_sheet
 

@@ -1,10 +1,11 @@
 """Score new data with a saved model and, where it has labels, evaluate."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mammo_ray.datasets.store import NORMAL, picture_column
@@ -13,11 +14,12 @@ from mammo_ray.inference.model import Model, load_model
 from mammo_ray.inference.provenance import blind_spot
 from mammo_ray.inference.record import ModelRecord
 from mammo_ray.inference.scoring import SCORE_COLUMNS, score_here, scores_table
-from mammo_ray.inference.sources import Source, open_source
+from mammo_ray.inference.sources import BoxGiven, Scorable, Source, SpacingGiven, open_source
+from mammo_ray.process import environment
 from mammo_ray.progress import progress_bar
 from mammo_ray.report.spreadsheet import csv_bytes
 from mammo_ray.settings import Evaluation
-from mammo_ray.storage import Location, Place
+from mammo_ray.storage import Location, LocationLike
 from mammo_ray.studies.predictions import COLUMNS
 
 # Below this many samples, starting workers and loading the model in each takes longer than it saves.
@@ -33,21 +35,41 @@ class Prediction:
     report: Location | None = None
 
 
+@environment()
 def predict(
-    model: Place,
-    source: Place,
-    out: Place,
-    box: tuple[float, float, float, float] | None = None,
-    spacing_mm: tuple[float, float] | None = None,
-    explain: Place | None = None,
+    model: LocationLike,
+    source: Scorable,
+    out: LocationLike,
+    box: BoxGiven = None,
+    spacing_mm: SpacingGiven = None,
+    explain: LocationLike | None = None,
+    plugins: LocationLike | Sequence[LocationLike] = (),
 ) -> Prediction:
-    """Write `out`, a CSV file. Labelled data also gets `results.json` and a report in a folder beside it."""
-    target, place = Location.of(out), Location.of(source)
+    """Score new data and write the scores, as `mammo-ray predict` does. Labelled data also gets a report.
+
+    Args:
+        model: A run's `models/<arm>`, or one `fold-K` in it.
+        source: An image file, an array, a manifest, a DataFrame or a dataset.
+        out: The CSV file to write. The report goes into a folder beside it.
+        box: One image's lesion as x, y, width and height, in pixels from the top left.
+        spacing_mm: One image's pixel size, where its file gives none.
+        explain: A folder for Grad-CAM pictures.
+        plugins: The files or modules that register the model's network or task.
+
+    Returns:
+        The `scores` as a DataFrame, the `notes`, and for labelled data the `results` and the `report`.
+
+    Example:
+        >>> done = mammo_ray.predict("runs/first/models/recommended", "manifest.csv", out="scores.csv")
+        >>> done.scores["score"].describe()
+    """
+    target = Location.of(out)
     _require_replaceable(target)
     target.parent.require_writable(exclusively=False)
-    loaded = load_model(model)
-    opened = open_source(place, loaded.record, box, spacing_mm)
-    scored = _scored(loaded, opened, place, Location.of(explain) if explain else None)
+    loaded = load_model(model, plugins)
+    opened = open_source(source, loaded.record, box, spacing_mm)
+    files = Location.of("." if isinstance(source, np.ndarray | pd.DataFrame) else source)
+    scored = _scored(loaded, opened, files, Location.of(explain) if explain else None)
     scores = scores_table(scored, opened, loaded.record)
     target.write_bytes(csv_bytes(scores[SCORE_COLUMNS]))
 
@@ -80,14 +102,14 @@ def _require_replaceable(target: Location) -> None:
         raise UserError(f"{target} exists and is not a file of scores. Give --out another name.")
 
 
-def _scored(model: Model, source: Source, place: Location, explain: Location | None) -> list[pd.DataFrame]:
+def _scored(model: Model, source: Source, files: Location, explain: Location | None) -> list[pd.DataFrame]:
     if source.count >= LARGE_JOB:
         from mammo_ray.engine.prediction import score_with_ray
         from mammo_ray.engine.session import has_cluster, ray_session
 
         if has_cluster():
-            with ray_session([model.folder, place, *([explain] if explain else [])]) as capacity:
-                return _with_progress(score_with_ray(model.folder, source.parts, explain, capacity), source)
+            with ray_session([model.folder, files, *([explain] if explain else [])]) as capacity:
+                return _with_progress(score_with_ray(model, source.parts, explain, capacity), source)
     return _with_progress(score_here(model, source.parts, explain), source)
 
 
@@ -106,6 +128,10 @@ def _notes(scores: pd.DataFrame, record: ModelRecord) -> list[str]:
         if record.phantom
         else []
     )
+    if record.supplied_weights:
+        notes.append(
+            "This model started from weights whose patients are unknown, so it may have seen some of these."
+        )
     if not all(fold.calibration.fitted for fold in record.folds):
         notes.append("Not every fold of this model is calibrated, so its scores are not probabilities.")
     if seen := scores["seen_in_training"].sum():

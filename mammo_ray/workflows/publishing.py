@@ -12,13 +12,12 @@ from mammo_ray.datasets.store import RECOGNISING, picture_column
 from mammo_ray.evaluation.results import compute_results
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.gallery import worst_misses
-from mammo_ray.inference.model import Model
-from mammo_ray.inference.packaging import Packager
+from mammo_ray.inference.packaging import Packager, scoring_plugins
+from mammo_ray.inference.scorer import Scorer
 from mammo_ray.inference.starting import StartingModel
 from mammo_ray.report.contents import RunContents
 from mammo_ray.report.page import render_report
 from mammo_ray.storage import Location, record_bytes
-from mammo_ray.studies.agenda import Agenda
 from mammo_ray.studies.cohort import Cohort
 from mammo_ray.studies.loading import study_yaml
 from mammo_ray.studies.predictions import (
@@ -30,11 +29,12 @@ from mammo_ray.studies.predictions import (
 )
 from mammo_ray.studies.records import DatasetSummary, Miss, RunRecord
 from mammo_ray.studies.run_folder import RUN_RECORD, Launch
+from mammo_ray.studies.state import StudyState
 
 
 def publish(
     cohort: Cohort,
-    agenda: Agenda,
+    state: StudyState,
     launch: Launch,
     start: StartingModel | None,
     failures: Mapping[str, str],
@@ -42,13 +42,13 @@ def publish(
 ) -> tuple[dict[str, Any], list[str]]:
     """Gives the results, and the fits that are missing with their reasons."""
     study = cohort.study
-    folds, problems = score_folds(agenda)
+    folds, problems = score_folds(state)
     predictions, splits = predictions_table(folds), cohort.splits()
     samples = cohort.samples.drop(columns=[*RECOGNISING, "fingerprint"])
     results = compute_results(predictions, samples, study.evaluation, problems)
-    missing = _missing(agenda, failures)
+    missing = _missing(state, failures)
 
-    packager = Packager(cohort, agenda, results, start.record if start else None)
+    packager = Packager(cohort, state, results, start.record if start else None)
     outputs: dict[str, bytes | Location] = {}
     misses: list[Miss] = []
     pictures: dict[str, bytes] = {}
@@ -56,19 +56,19 @@ def publish(
         own = [fold for fold in folds if fold.arm == name and fold.seed == study.seed]
         if own and not arm.leak:
             # An ensemble that silently lacked a fold would not be the model that the figures describe.
-            if all(agenda.settled(member) for member in agenda.plan.members if member.arm == name):
+            if all(state.settled(member) for member in state.plan.members if member.arm == name):
                 outputs |= {f"models/{name}/{file}": content for file, content in packager.files(own).items()}
             arm_misses, arm_pictures = _gallery(own, packager)
             misses, pictures = misses + arm_misses, pictures | arm_pictures
 
     record = RunRecord(
         version=__version__,
-        arms=summarise_arms(agenda),
+        arms=summarise_arms(state),
         datasets=[
             DatasetSummary(name=name, given_as=cohort.given_as[name], card=data.card.model_dump(mode="json"))
             for name, data in cohort.datasets.items()
         ],
-        notes=[*cohort.notes, *cell_stage_notes(agenda)],
+        notes=[*cohort.notes, *cell_stage_notes(state)],
         missing=missing,
         misses=misses,
         seconds=time.monotonic() - began,
@@ -81,17 +81,19 @@ def publish(
     return results, missing
 
 
-def _missing(agenda: Agenda, failures: Mapping[str, str]) -> list[str]:
-    reasons = {fit.label: failures.get(fit.name, "not started") for fit in agenda.unfinished()}
+def _missing(state: StudyState, failures: Mapping[str, str]) -> list[str]:
+    reasons = {fit.label: failures.get(fit.name, "not started") for fit in state.unfinished()}
     return [f"{label}: {reason}" for label, reason in reasons.items()]
 
 
 def _gallery(folds: list[ScoredFold], packager: Packager) -> tuple[list[Miss], dict[str, bytes]]:
     by_number = {fold.fold: fold for fold in folds}
 
-    def model_of(number: int) -> Model:
+    def model_of(number: int) -> Scorer:
         fold = by_number[number]
-        return Model(packager.record([fold]), packager.agenda.store.run, packager.weights(fold))
+        return Scorer(
+            packager.record([fold]), packager.state.store.run, scoring_plugins([fold]), packager.weights(fold)
+        )
 
     def picture_of(row: pd.Series) -> Picture:
         picture_id = row[picture_column(row["unit"])]

@@ -7,10 +7,12 @@ from dataclasses import replace
 from mammo_ray.errors import UserError
 from mammo_ray.report.contents import read_run
 from mammo_ray.report.page import PAGE, render_report
-from mammo_ray.storage import Location, Place
+from mammo_ray.storage import Location, LocationLike
 
 
-def report(runs: Place | Sequence[Place], out: Place | None = None, share: bool = False) -> Location:
+def report(
+    runs: LocationLike | Sequence[LocationLike], out: LocationLike | None = None, share: bool = False
+) -> Location:
     """Write the page with its figures and tables into the folder `out`, and return the page.
 
     By default `out` is the run itself. A shared report goes to `shared/` inside the first run, and one of
@@ -36,7 +38,7 @@ def report(runs: Place | Sequence[Place], out: Place | None = None, share: bool 
     return folder / PAGE
 
 
-def _destination(runs: list[Location], out: Place | None, share: bool) -> Location:
+def _destination(runs: list[Location], out: LocationLike | None, share: bool) -> Location:
     subfolder = "-".join(["side-by-side"] * (len(runs) > 1) + ["shared"] * share)
     if out is None:
         return runs[0] / (subfolder or ".")

@@ -8,7 +8,7 @@ import pandas as pd
 from loopback_site import BUCKET, wait_until
 from site_jobs import ONE_FIT, finish, fit_records, scored_once, submit
 
-from mammo_ray.datasets.building import build_here
+from mammo_ray.ingestion.building import build_here
 
 SIDE = 128
 _CORNERS = [(x, y) for x in (12, 32, 52, 72, 92) for y in (20, 70)]

@@ -275,3 +275,27 @@ def test_a_worker_that_cannot_write_the_run_stops_the_job_before_any_fit(new_sit
         _, log = site.outcome(submit(site, out, ONE_FIT))
         assert "exit code 2" in log and "cannot store its results" in log and "AWS_ENDPOINT_URL" in log
         assert not site.call(Location.exists, out / "fits")
+
+
+@slow
+def test_the_manuals_plug_in_and_checkpoint_reach_the_workers_of_a_job(site, manuals_files, phantom_manifest):
+    shutil.copytree(REPOSITORY / "jobs", manuals_files / "jobs")
+    site.call(
+        Location.write_bytes, weights := BUCKET / "encoder.pt", (manuals_files / "encoder.pt").read_bytes()
+    )
+    (manuals_files / "encoder.pt").unlink()
+    changes = {
+        "arms": ["mine"],
+        "network.weights": weights.uri,
+        "input.size": 32,
+        "epochs": 2,
+        "max_folds": 1,
+    }
+    out, data = BUCKET / "runs/mine", {"mammograms": DATA["mammograms"]}
+    script = ["python", "jobs/study.py", "mine.yaml", *options(out, changes, data)]
+    finish(site, site.submit("--working-dir", str(manuals_files), "--", *script))
+    site.download(out / "models/mine", manuals_files / "model")
+    model = mammo_ray.load_model(manuals_files / "model", manuals_files / "my_ideas.py")
+    tested = scored_once(site, out).set_index("sample_id")["score"]
+    scores = model.predict(phantom_manifest).set_index("sample_id")["score"]
+    assert (scores[tested.index] - tested).abs().max() < 1e-5

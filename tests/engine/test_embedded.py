@@ -121,14 +121,17 @@ def test_two_workers_score_each_sample_once_and_stay_on_loopback(textured, tiny,
     assert run.off_loopback() == []
 
 
-def test_ray_imported_first_still_stays_on_loopback_behind_a_token(tmp_path):
+def test_ray_imported_first_still_stays_on_loopback_behind_a_token_that_does_not_outlast_it(tmp_path):
     code = """
-import time, ray
+import os, time, ray
+before = dict(os.environ)
 from ray._private.authentication.authentication_utils import is_token_auth_enabled
 from mammo_ray.engine.session import ray_session
 with ray_session():
     assert is_token_auth_enabled() and ray.get(ray.remote(is_token_auth_enabled).remote())
     time.sleep(1)
+ours = {name for name in os.environ.keys() - before.keys() if name.startswith(("RAY", "TUNE", "NCCL", "GLOO"))}
+assert not ours and not is_token_auth_enabled(), ours
 """
     run = Watched([sys.executable, "-c", code], tmp_path / "log")
     assert run.watch() == 0, run.log.read_text()

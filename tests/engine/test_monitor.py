@@ -11,16 +11,16 @@ def test_the_log_shows_running_fits_and_a_restart_takes_no_progress_back(
     phantom_data, tmp_path, monkeypatch, capsys
 ):
     changes = {"arms": ["control"], "max_folds": 1, "epochs": 10}
-    agenda = check("demo", phantom_data, Location.of(tmp_path), changes).agenda(gpu=False)
-    (trial,) = agenda.ready()
+    state = check("demo", phantom_data, Location.of(tmp_path), changes).state(gpu=False)
+    (trial,) = state.ready()
     posted = iter([2.0, 6.0, 0.0, 7.0])
     queue = SimpleNamespace(
-        agenda=agenda,
+        state=state,
         placement=Placement(False, 1, {"CPU": 1}, 1),
         running={"trial": trial},
         unfinished={fit.name: fit for fit in trial.fits},
         figures={"trial": {"train_loss": 0.61, "validation_auc": 0.7431}},
-        board=SimpleNamespace(read=SimpleNamespace(remote=lambda: ({"trial": next(posted)}, 1))),
+        heartbeat=SimpleNamespace(read=SimpleNamespace(remote=lambda: ({"trial": next(posted)}, 1))),
     )
     monkeypatch.setattr(monitor.ray, "get", lambda value: value)
     monkeypatch.setattr(monitor, "_LOOK_SECONDS", 0)

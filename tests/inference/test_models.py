@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import mammo_ray
-from mammo_ray.datasets.building import build_here
-from mammo_ray.datasets.phantoms import write_phantom_mammograms
 from mammo_ray.datasets.store import open_dataset
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.explain import SIDE, explanation_png, saliency
 from mammo_ray.inference.export import export_onnx
+from mammo_ray.ingestion.building import build_here
+from mammo_ray.ingestion.phantoms import write_phantom_mammograms
 from mammo_ray.storage import Location
 
 MEMBERS = [{}, {"input.context": 2.5, "network.attention": "both", "network.pooling": "pyramid"}]
@@ -141,7 +141,7 @@ def test_onnx_agrees_with_pytorch(folder, phantom_data, tmp_path):
     described = json.loads((tmp_path / "model.onnx.json").read_text())["inputs"]
     feeds = {
         name: model.prepared(pictures, each).numpy()
-        for name, each in zip(described, model.network.inputs, strict=True)
+        for name, each in zip(described, model.network.tasks, strict=True)
     }
     (scores,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feeds)
     np.testing.assert_allclose(scores, model.score(pictures), atol=1e-4)
@@ -248,8 +248,8 @@ def test_a_newer_or_damaged_model_is_refused_by_name(folder, phantom_manifest, t
     next(copy.glob("*-head.safetensors")).write_bytes(b"cut short")
     with pytest.raises(UserError, match="missing or damaged"):
         mammo_ray.load_model(copy).predict(phantom_manifest)
-    (copy / "model.json").write_text('{"format": 2}')
-    with pytest.raises(UserError, match="has format 2"):
+    (copy / "model.json").write_text('{"format": 3}')
+    with pytest.raises(UserError, match="has format 3"):
         mammo_ray.load_model(copy)
     with pytest.raises(UserError, match=r"Try .*models/recommended"):
         mammo_ray.load_model(folder.parent.parent)

@@ -11,7 +11,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from mammo_ray.datasets.building import build_here
+from mammo_ray.ingestion.building import build_here
 
 WIDTH, HEIGHT = 150, 220
 X, Y, RADIUS = 45, 70, 8

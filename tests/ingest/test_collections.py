@@ -21,14 +21,14 @@ from sample_files import (
     write_table,
 )
 
-from mammo_ray.datasets.building import build_here
-from mammo_ray.datasets.formats import write_manifest
-from mammo_ray.datasets.listing import Options
-from mammo_ray.datasets.readers import ddsm
-from mammo_ray.datasets.readers.cbis_ddsm import read_case_tables
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.lesion import is_mask
 from mammo_ray.imaging.reader import read_image
+from mammo_ray.ingestion.building import build_here
+from mammo_ray.ingestion.formats import write_manifest
+from mammo_ray.ingestion.listing import Options
+from mammo_ray.ingestion.readers import ddsm
+from mammo_ray.ingestion.readers.cbis_ddsm import read_case_tables
 from mammo_ray.storage import Location
 
 

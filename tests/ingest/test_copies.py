@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 from sample_files import codes, ingest_rows, mammogram, real_data, write_image, write_rows
 
-from mammo_ray.datasets.audits import join_samples
-from mammo_ray.datasets.building import build_here
 from mammo_ray.datasets.copies import copy_groups
-from mammo_ray.datasets.landmarks import landmarks_of
-from mammo_ray.datasets.signatures import signature_of
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.reader import read_image
 from mammo_ray.imaging.tissue import find_tissue, with_dark_air
+from mammo_ray.ingestion.audits import join_samples
+from mammo_ray.ingestion.building import build_here
+from mammo_ray.ingestion.landmarks import landmarks_of
+from mammo_ray.ingestion.signatures import signature_of
 
 
 def film(seed):

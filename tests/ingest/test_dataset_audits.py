@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 from sample_files import ingest_rows, mammogram, write_image, write_rows
 
-from mammo_ray.datasets.audits import doubtful_ids, join_samples
-from mammo_ray.datasets.confounds import confound_notes
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion.audits import doubtful_ids, join_samples
+from mammo_ray.ingestion.confounds import confound_notes
 
 
 def test_a_resized_jpeg_under_another_patient_stops_the_ingest_even_when_skipping(tmp_path):

@@ -17,10 +17,10 @@ from sample_files import codes, mammogram, write_dicom
 
 from benchmarks.without_ray import trials_run_here
 from mammo_ray.cli import main
-from mammo_ray.datasets.building import build_here
-from mammo_ray.datasets.formats import FORMATS
-from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.datasets.store import open_dataset
+from mammo_ray.ingestion.building import build_here
+from mammo_ray.ingestion.formats import FORMATS
+from mammo_ray.ingestion.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.storage import Location
 from mammo_ray.studies.loading import load_study
 

@@ -13,12 +13,12 @@ from sample_files import (
     write_table,
 )
 
-from mammo_ray.datasets.audits import join_samples
-from mammo_ray.datasets.building import build, build_here, map_here
-from mammo_ray.datasets.formats import write_manifest
 from mammo_ray.datasets.identity import IdSpace
 from mammo_ray.errors import UserError
 from mammo_ray.inference.provenance import Seen, blind_spot, overlap
+from mammo_ray.ingestion.audits import join_samples
+from mammo_ray.ingestion.building import build, build_here, map_here
+from mammo_ray.ingestion.formats import write_manifest
 from mammo_ray.storage import Location
 
 SPOT = item(CodeValue="399368009", ViewModifierCodeSequence=[item(CodeValue="399055006")])

@@ -7,12 +7,12 @@ import pytest
 from sample_files import ingest_rows, mammogram, real_data, write_image, write_rows, write_table
 
 from mammo_ray.cli import main
-from mammo_ray.datasets.building import build_here
-from mammo_ray.datasets.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.datasets.store import open_dataset
 from mammo_ray.engine.ingestion import map_batches
 from mammo_ray.engine.session import ray_session
 from mammo_ray.errors import IncompleteRunError, UserError
+from mammo_ray.ingestion.building import build_here
+from mammo_ray.ingestion.phantoms import write_phantom_cells, write_phantom_mammograms
 from mammo_ray.storage import Location
 
 

@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 from sample_files import ingest_rows, mammogram, write_image, write_rows, write_table
 
-from mammo_ray.datasets import shards
-from mammo_ray.datasets.building import build, build_here
 from mammo_ray.datasets.store import is_dataset, open_dataset
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion import shards
+from mammo_ray.ingestion.building import build, build_here
 from mammo_ray.storage import Location
 
 
@@ -119,5 +119,5 @@ def test_wrong_formats_and_options(tmp_path, format, options, rule):
 
 def test_opening_a_dataset_imports_nothing_heavy():
     heavy = {"torch", "ray", "pydicom", "sklearn", "matplotlib", "cv2"}
-    script = f"import sys, mammo_ray.datasets.audits; print(sorted({heavy} & sys.modules.keys()))"
+    script = f"import sys, mammo_ray.ingestion.audits; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

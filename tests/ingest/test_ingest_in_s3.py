@@ -3,9 +3,9 @@ import s3fs
 from moto.server import ThreadedMotoServer
 from sample_files import assert_lesions_centred, write_rows, write_table
 
-from mammo_ray.datasets.building import build_here
 from mammo_ray.datasets.store import open_dataset
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion.building import build_here
 from mammo_ray.storage import Location
 
 

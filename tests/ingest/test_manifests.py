@@ -16,9 +16,9 @@ from sample_files import (
     write_rows,
 )
 
-from mammo_ray.datasets import tables
-from mammo_ray.datasets.building import build_here
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion import tables
+from mammo_ray.ingestion.building import build_here
 from mammo_ray.storage import Location
 
 CLEAN = """image,patient_id,label,x,y,w,h,spacing_x_mm,spacing_y_mm,size

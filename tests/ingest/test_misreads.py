@@ -16,10 +16,10 @@ from sample_files import (
     write_table,
 )
 
-from mammo_ray.datasets.building import build_here
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.breast import crop_breast
 from mammo_ray.imaging.reader import read_image
+from mammo_ray.ingestion.building import build_here
 
 CLEAN = mammogram()
 NO_BOX = dict.fromkeys(BOX, "")

@@ -8,7 +8,7 @@ import string
 import pytest
 
 from mammo_ray.datasets.identity import patient_names
-from mammo_ray.datasets.tables import parse_table
+from mammo_ray.ingestion.tables import parse_table
 
 
 def respelt(parts, generator):

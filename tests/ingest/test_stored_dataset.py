@@ -3,9 +3,9 @@ import pyarrow.parquet as pq
 import pytest
 from sample_files import BOX, codes, ingest_rows, mammogram, write_dicom, write_rows
 
-from mammo_ray.datasets import shards
 from mammo_ray.errors import UserError
 from mammo_ray.imaging.reader import read_image
+from mammo_ray.ingestion import shards
 from mammo_ray.workflows.inspect import inspect
 
 

@@ -32,7 +32,7 @@ def out_of_memory(learner):
         log("step")
         raise learner.torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
-    learner.Learner.step = step
+    learner.Learner.backward = step
 
 
 ACTS = {

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from mammo_ray.datasets.building import build_here
 from mammo_ray.errors import UserError
+from mammo_ray.ingestion.building import build_here
 from mammo_ray.studies.fit_store import FitStore
 
 

@@ -144,10 +144,12 @@ def test_a_search_never_sees_its_folds_test_patients(run_here, phantom_data, tin
     for fold in (0, 1):
         test = set(splits.query("fold == @fold and role == 'test'")["patient"])
         trials = [trial for trial in run.trials if trial.fits[0].fold == fold]
-        assert [trial.until for trial in trials] == [1, 1, 1, 1, 2, 2, None]
+        assert [trial.stop_epoch for trial in trials] == [1, 1, 1, 1, 2, 2, None]
         # A worker is given the pixels of `rows` and no others.
         assert all(test.isdisjoint(trial.rows["patient"]) for trial in trials[:-1])
-        best = max((trial.fits[0] for trial in trials[4:6]), key=lambda fit: store.cut(fit, 2).validation_auc)
+        best = max(
+            (trial.fits[0] for trial in trials[4:6]), key=lambda fit: store.rung(fit, 2).validation_auc
+        )
         assert trials[-1].fits[0].name == best.name == chosen[fold]["name"]
         assert len(store.record(best).history) == 4
     assert len(list(tmp_path.glob("fits/*/scores-*"))) == 2

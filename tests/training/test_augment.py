@@ -4,12 +4,19 @@ import torch
 
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.imaging.preparation import prepare
-from mammo_ray.networks.classifier import centre_crop, turned
-from mammo_ray.settings import Augment, Input
+from mammo_ray.settings import Augment, Input, Training
 from mammo_ray.studies.loading import load_study
-from mammo_ray.training.augment import draw, warp
+from mammo_ray.tasks import augment
+from mammo_ray.tasks.augment import centre_crop, turned, warp
+from mammo_ray.training.batches import BatchLoader, Examples
 
 KEYS = np.arange(2000)
+
+
+def draw(settings, keys, seed, epoch):
+    examples = Examples(np.arange(len(keys)), keys, {})
+    ((batch,),) = BatchLoader(examples.pictures, Training(batch_size=4000), seed).training(examples, epoch, 1)
+    return augment.draw(settings, [batch.generators[index] for index in np.argsort(batch.pixels)])
 
 
 def fills(values, low, high):

@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from test_loop import data, stage_with
+from test_trainer import data, stage_with, trainer_of
 
 import mammo_ray
 from mammo_ray.imaging.picture import Picture
 from mammo_ray.inference.explain import saliency
 from mammo_ray.inference.export import export_onnx
 from mammo_ray.storage import Location
+from mammo_ray.tasks.registry import build_task
+from mammo_ray.training.cuda_graphs import CudaGraphRunner
 from mammo_ray.training.device import Compute
-from mammo_ray.training.loop import Loop
-from mammo_ray.training.replay import Replay
-from mammo_ray.training.team import Team
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 CARD = torch.device("cuda", 0)
@@ -26,24 +25,24 @@ RANDOM = {
 }
 
 
-def trained(stages, dtype=torch.float32, eager=False, until=None, checkpoint=None):
+def trained(stages, dtype=torch.float32, eager=False, stop_epoch=None, checkpoint=None):
     pixels, samples = data()
     compute = Compute(CARD, dtype)
-    loop = Loop(stages[0], 0, pixels, compute, Team())
+    trainer = trainer_of(stages[0], pixels, compute=compute)
     if eager:
-        loop.forward = loop.backbone
-    learners = [loop.learner(stage, 2) for stage in stages]
+        trainer.forward = trainer.backbone
+    learners = [trainer.learner(build_task(stage)) for stage in stages]
     if checkpoint:
         learners[0].restore(checkpoint)
     with compute.exact():
-        list(loop.epochs(learners, samples, samples, until))
-    return learners, torch.stack(loop.score(learners, samples, views=2))
+        list(trainer.epochs(learners, samples, samples, stop_epoch))
+    return learners, torch.stack(trainer.score(learners, samples, views=2))
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_convnext", "test_efficientnet", "test_vit"])
 def test_replayed_and_resumed_fits_equal_an_eager_one(backbone):
     stages = [stage_with(RANDOM | {"network.backbone": backbone})]
-    (paused,), early = trained(stages, until=1)
+    (paused,), early = trained(stages, stop_epoch=1)
     _, eager = trained(stages, eager=True)
     torch.testing.assert_close(trained(stages)[1], eager, atol=2e-3, rtol=0)
     torch.testing.assert_close(trained(stages, checkpoint=paused.checkpoint())[1], eager, atol=2e-3, rtol=0)
@@ -61,7 +60,7 @@ def test_heads_on_a_replayed_frozen_backbone_equal_eager_ones():
 def test_sixteen_bits_learn_with_every_optimiser(dtype, optimizer):
     stage = stage_with({"training.optimizer": optimizer, "training.learning_rate": 0.01, "epochs": 20})
     (learner,), _ = trained([stage], dtype)
-    history = learner.standing.history
+    history = learner.state.history
     assert history[-1].train_loss < 0.7 * history[0].train_loss
 
 
@@ -69,12 +68,12 @@ def test_sixteen_bits_learn_with_every_optimiser(dtype, optimizer):
 def test_a_step_never_waits_for_the_card(optimizer):
     stage = stage_with({"training.optimizer": optimizer, "augment.intensity": 0.1})
     pixels, samples = data(count=40)
-    loop = Loop(stage, 0, pixels, Compute.choose(CARD, "auto"), Team())
-    learners, batches = [loop.learner(stage, 2)], loop._feed.training(samples, 0)
-    loop.step(learners, next(batches), 5)
+    trainer = trainer_of(stage, pixels, compute=Compute.choose(CARD, "auto"))
+    learners, batches = [trainer.learner(build_task(stage))], trainer._batches.training(samples, 0, 2)
+    trainer.step(learners, next(batches), 5)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        totals = [loop.step(learners, batch, 5) for batch in batches]
+        totals = [trainer.step(learners, batch, 5) for batch in batches]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.cat(totals).isfinite().all()
@@ -82,7 +81,7 @@ def test_a_step_never_waits_for_the_card(optimizer):
 
 def test_a_network_that_waits_for_the_host_runs_eagerly():
     layer = torch.nn.Linear(2, 2).to(CARD)
-    replay = Replay(layer, lambda values: layer(values) * values.max().item())
+    replay = CudaGraphRunner(layer, lambda values: layer(values) * values.max().item())
     for scale in (1.0, 3.0):
         values = torch.full((1, 2), scale, device=CARD)
         torch.testing.assert_close(replay(values), layer(values) * scale)

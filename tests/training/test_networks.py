@@ -10,10 +10,11 @@ from mammo_ray.networks.backbone import Backbone
 from mammo_ray.networks.head import POOLINGS, Head
 from mammo_ray.settings import Input, Network
 from mammo_ray.studies.loading import changed_stage, load_study, preset_names
+from mammo_ray.tasks.registry import build_task
+from mammo_ray.training.batches import Batch
 from mammo_ray.training.device import Compute
-from mammo_ray.training.feed import Batch
-from mammo_ray.training.loop import Loop
-from mammo_ray.training.team import Team
+from mammo_ray.training.distributed import DistributedContext
+from mammo_ray.training.trainer import Trainer
 
 
 def test_cbam_follows_the_papers_equations():
@@ -70,16 +71,20 @@ def preset_stages():
 def test_every_preset_network_takes_a_step(stage):
     size = 84 if "inception" in stage.network.backbone else 56
     stage = changed_stage(stage, {"input.size": size, "training.warmup": 0, "training.l2": 0})
-    loop = Loop(stage, 0, None, Compute.choose(torch.device("cpu"), "auto"), Team())
-    learner = loop.learner(stage, classes=2)
-    loop.backbone.train()
-    watched = [learner.head.dense[-1].weight, *list(loop.backbone.parameters())[-2:]]
+    trainer = Trainer(
+        build_task(stage), 0, None, Compute.choose(torch.device("cpu"), "auto"), DistributedContext()
+    )
+    learner = trainer.learner(build_task(stage))
+    trainer.backbone.train()
+    watched = [learner.head.dense[-1].weight, *list(trainer.backbone.parameters())[-2:]]
     before = [value.detach().clone() for value in watched]
-    pictures = loop.backbone.normalise(torch.rand(4, 1, size, size))
+    generator = np.random.default_rng(0)
+    pixels = generator.integers(0, 65535, (4, *stage.input.prepared_shape), np.uint16)
+    batch = Batch(pixels, {"label": np.array([0, 1, 1, 1])}, [generator] * 4, 1 / 4)
 
     # From an output layer of zeros, the first step reaches only that layer.
     for _ in range(1 + stage.network.zero_output):
-        totals = loop.step([learner], Batch(pictures, torch.tensor([0, 1, 1, 1]), 1 / 4), steps_per_epoch=1)
+        totals = trainer.step([learner], [batch], steps_per_epoch=1)
 
     assert totals.isfinite().all()
     moved = [not torch.equal(old, new) for old, new in zip(before, watched, strict=True)]

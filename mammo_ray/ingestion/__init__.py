@@ -1,0 +1,1 @@
+"""From files to a dataset: tables, readers, extraction and audits."""

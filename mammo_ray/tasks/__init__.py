@@ -1,0 +1,1 @@
+"""What is learnt: examples, augmentation, the head, the loss and the scores."""
