@@ -179,7 +179,7 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
-class _Importer(MetaPathFinder, SourceLoader):
+class _Importer(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     def __init__(self, files: dict[str, bytes]) -> None:
         self._files = files
 

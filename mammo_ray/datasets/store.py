@@ -28,6 +28,10 @@ RECOGNISING = ["signature", "landmarks", "aliases"]
 """Columns by which a patient or a picture is known again. They stay out of a run's tables and of scores."""
 # What format 1 lacks, and a dataset of cells has no use for.
 _OPTIONAL = dict.fromkeys(("exam_id", "finding", "aliases", "landmarks")) | {"is_tissue": True}
+FORMAT_1_NOTE = (
+    "This dataset has format 1, in which trimmed or turned copies of a picture cannot be found. "
+    "Ingest it again, into a new folder, to check for them."
+)
 _MEND = "Run the ingest command that made the dataset again, or restore the file from a copy."
 
 

@@ -1,4 +1,4 @@
-"""Ray Tune starts each trial when the fits before it have ended, and pauses a search's candidates at its cuts."""
+"""Ray Tune starts each trial when the fits before it have ended, and pauses a search's candidates at its rungs."""
 
 import contextlib
 import io

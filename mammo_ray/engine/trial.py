@@ -90,6 +90,9 @@ def _trainer(name: str, trial: Trial, assignment: Assignment, shared: Shared) ->
     backend = "nccl" if placement.gpu else "gloo"
     one_machine = shared.embedded or resources.workers == 1
     meeting: Any = FileRendezvous(backend) if one_machine else TorchConfig(backend)
+    callbacks: list[Any] = [TuneReportCallback(), _StopWhenHopeless()]
+    # Train counts each minute without a machine as a controller failure. The monitor limits that wait.
+    failures = FailureConfig(max_failures=resources.retries, controller_failure_limit=-1)  # type: ignore[call-arg]
     dataset = shared.datasets[trial.fits[0].key]
     return (ray_internals.trainer_without_cleaner() if shared.embedded else TorchTrainer)(
         Worker(
@@ -104,13 +107,8 @@ def _trainer(name: str, trial: Trial, assignment: Assignment, shared: Shared) ->
             name=f"{name}-{uuid.uuid4().hex[:4]}",
             storage_path=(shared.logs / "train").path,
             storage_filesystem=shared.logs.arrow_filesystem(),
-            # Train counts each minute without a machine as a controller failure. The monitor limits that wait.
-            failure_config=FailureConfig(max_failures=resources.retries, controller_failure_limit=-1),
-            callbacks=[
-                TuneReportCallback(),
-                _StopWhenHopeless(),
-                ray_internals.pause_before_restart(_RESTART_PAUSE_SECONDS),
-            ],  # type: ignore[list-item]
+            failure_config=failures,
+            callbacks=[*callbacks, ray_internals.pause_before_restart(_RESTART_PAUSE_SECONDS)],
         ),
         datasets={DATASET: only_pictures(dataset, trial.rows["picture"]) if trial.stop_epoch else dataset},
         # Train's own split drops rows and depends on timing. Workers take their shares by seed and epoch.

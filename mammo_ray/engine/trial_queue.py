@@ -11,7 +11,7 @@ from mammo_ray.studies.state import StudyState, Trial
 
 
 class TrialQueue:
-    """Trials are known by their names in Tune. A search's candidate keeps its name from one cut to the next."""
+    """Trials are known by their names in Tune. A search's candidate keeps its name from one rung to the next."""
 
     def __init__(self, state: StudyState, placement: Placement, heartbeat: Any) -> None:
         self.state, self.placement, self.heartbeat = state, placement, heartbeat
@@ -22,6 +22,7 @@ class TrialQueue:
         """Each trial's latest result."""
         self._paused: dict[str, str] = {}
         """By `Fit.name`, the trial in which the fit will go on."""
+        self._waiting: list[Trial] = []
         self._shared: set[str] = set()
         self._labels: Counter[str] = Counter()
         self._losses: Counter[str] = Counter()

@@ -83,6 +83,6 @@ class Worker:
             # Ray's dashboard shows a worker's log.
             figures = (f"{name}={value:.4g}" for name, value in epoch.model_dump(exclude_none=True).items())
             print(fit.label, *figures, flush=True)
-        # A cut's own epoch pauses the trial, so the trial reports it once this worker has saved it.
+        # A rung's own epoch pauses the trial, so the trial reports it once this worker has saved it.
         if all(epoch.epoch != self.trial.stop_epoch for epoch in epochs.values()):
             ray.train.report(trial_metrics(epochs, self.shared))

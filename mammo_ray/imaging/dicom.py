@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.datadict import dictionary_has_tag, dictionary_VR
+from pydicom.dataelem import RawDataElement
 from pydicom.encaps import generate_frames
 from pydicom.pixels import pixel_array
 
@@ -78,11 +79,11 @@ def read_attributes(file: IO[bytes], pixels: bool = False) -> Dataset:
 def _use_decimal_points(dataset: Dataset) -> None:
     """A unit set to a European locale writes commas, which pydicom refuses."""
     for element in list(dataset.values()):
-        has_comma = element.is_raw and element.length < 256 and b"," in (element.value or b"")
-        if has_comma and dictionary_has_tag(element.tag) and dictionary_VR(element.tag) == "DS":
+        if not (isinstance(element, RawDataElement) and element.length < 256 and (text := element.value)):
+            continue
+        if b"," in text and dictionary_has_tag(element.tag) and dictionary_VR(element.tag) == "DS":
             # Beside decimal points, a comma can only separate values.
-            mark = b"\\" if b"." in element.value else b"."
-            dataset[element.tag] = element._replace(value=element.value.replace(b",", mark))
+            dataset[element.tag] = element._replace(value=text.replace(b",", b"\\" if b"." in text else b"."))
 
 
 def header_of(dataset: Dataset) -> Header:

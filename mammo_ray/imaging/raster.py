@@ -1,6 +1,7 @@
 """PNG, TIFF, PGM and JPEG files, at their full depth."""
 
 import re
+from collections.abc import Callable
 from typing import IO
 
 import cv2
@@ -14,7 +15,7 @@ SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".jpg", ".jpeg")
 
 _PGM_WHITE = re.compile(rb"P5(?:(?:\s|#[^\n]*\n)+(\d+)){3}")
 # `Image.open` would apply Pillow's limit on pixels, which is lower than ours and set for the whole process.
-_OPENERS = {
+_OPENERS: dict[bytes, Callable[[IO[bytes]], Image.Image]] = {
     b"\x89P": PngImagePlugin.PngImageFile,
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     **dict.fromkeys((b"II", b"MM"), TiffImagePlugin.TiffImageFile),

@@ -157,7 +157,7 @@ def _largest_parts(mask: np.ndarray) -> np.ndarray:
     _, parts, stats, _ = cv2.connectedComponentsWithStats(solid)
     areas = stats[:, cv2.CC_STAT_AREA] * (np.arange(len(stats)) > 0)
     # A second large part may be the other half of a breast that a dark band divides.
-    return (areas >= max(1, areas.max() / 2)).astype(np.uint8).take(parts)
+    return (areas >= max(1, areas.max() / 2)).astype(np.uint8).take(np.asarray(parts, int))
 
 
 def _plates(smooth: np.ndarray, bright: np.ndarray, level: float) -> np.ndarray:

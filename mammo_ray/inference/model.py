@@ -1,5 +1,6 @@
 """A saved model, as users load and call it."""
 
+import os
 from collections.abc import Sequence
 
 import pandas as pd
@@ -56,7 +57,7 @@ def load_model(folder: LocationLike, plugins: LocationLike | Sequence[LocationLi
     """
     location = Location.of(folder)
     record = read_model_record(location)
-    given = plugins if isinstance(plugins, list | tuple) else [plugins]
+    given = [plugins] if isinstance(plugins, str | os.PathLike | Location) else plugins
     return Model(record, location, _needed(record, read_plugins(given), location))
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from mammo_ray.ingestion.problems import Problem, refusal
 from mammo_ray.ingestion.tables import Row, frame_rows, read_table
 from mammo_ray.storage import Location, LocationLike
 
-Scorable = LocationLike | np.ndarray | pd.DataFrame
+Scorable: TypeAlias = LocationLike | np.ndarray | pd.DataFrame
 BoxGiven = tuple[float, float, float, float] | None
 SpacingGiven = float | tuple[float, float] | None
 

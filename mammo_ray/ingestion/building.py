@@ -312,7 +312,8 @@ class _Ingest:
 
     def _listed_shards(self) -> tuple[dict[str, list[str]], dict[str, str], dict[str, str]]:
         """The card's `shards`, `checksums` and `pixel_fingerprints`."""
-        shards, checksums, pixels = {}, {}, {}
+        checksums: dict[str, str] = {}
+        shards, pixels = {}, {}
         for unit in UNITS:
             if holding := [receipt for receipt in self.receipts if unit in receipt.checksums]:
                 shards[unit] = [receipt.shard for receipt in holding]

@@ -25,7 +25,7 @@ def landmarks_of(tissue: Tissue) -> bytes:
     sift = cv2.SIFT.create(_MOST, contrastThreshold=0.01, enable_precise_upscale=True)
     # SIFT picks its strongest places before it applies the mask, so the texture is flat outside it.
     points, descriptors = sift.detectAndCompute(texture, mask) if mask.any() else ((), None)
-    if len(points) < 2:
+    if descriptors is None or len(points) < 2:
         return b""
     landmarks = np.empty(len(points), LANDMARK)
     landmarks["xy"] = np.rint([point.pt for point in points])
@@ -35,7 +35,8 @@ def landmarks_of(tissue: Tissue) -> bytes:
 
 def _texture(tissue: Tissue) -> tuple[np.ndarray, np.ndarray]:
     """The tissue's detail, and where it is sound. Making the tissue round undoes stretching and padding."""
-    grey, breast = tissue.small.astype(np.float32), tissue.breast
+    grey: np.ndarray = tissue.small.astype(np.float32)
+    breast = tissue.breast
     # Without the faint rim, whose extent changes with the film's fog and with compression.
     if not breast.all():
         breast = breast & (grey > tissue.air_level + 0.3 * (np.median(grey[breast > 0]) - tissue.air_level))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mammo_ray.datasets.store import NORMAL, StoredDataset, open_dataset, picture_column
+from mammo_ray.datasets.store import FORMAT_1_NOTE, NORMAL, StoredDataset, open_dataset, picture_column
 from mammo_ray.errors import UserError
 from mammo_ray.ingestion.audits import join_samples
 from mammo_ray.naming import digest, stable_numbers
@@ -69,6 +69,9 @@ class Cohort:
         self.datasets, self.given_as = _open_datasets(study)
         mammograms = {name: data for name, data in self.datasets.items() if data.card.kind == "mammograms"}
         joined, self.notes = join_samples(mammograms)
+        self.notes += [
+            f"{name}: {FORMAT_1_NOTE}" for name, data in mammograms.items() if data.card.format == 1
+        ]
         self._samples = {
             given: self._tagged(joined[joined["dataset"].map(self.given_as) == given])
             for given in {self.given_as[name] for name in mammograms}
@@ -259,7 +262,10 @@ def _examples(samples: pd.DataFrame, task: type["Task"]) -> pd.DataFrame:
     samples = samples.reset_index(drop=True)
     chosen = task.examples(samples.drop(columns="role"))
     if lacking := [name for name in task.target_columns if name not in chosen]:
-        raise UserError(f"The task {task.__name__} needs the column {lacking[0]!r}. Add it to the manifest.")
+        raise UserError(
+            f"The task {task.__name__} needs the column {lacking[0]!r}. Add it to the manifest, and ingest again. "
+            "A dataset of format 1 keeps no boxes."
+        )
     # Only targets are taken from the task, so that none can move a patient to another side or change a label.
     rows = samples.loc[chosen.index]
     if sorted(rows["example"]) != sorted(samples["example"].unique()):

@@ -10,7 +10,7 @@ import numpy as np
 
 from mammo_ray.errors import UserError
 from mammo_ray.naming import digest
-from mammo_ray.plugins import Plugin, offering
+from mammo_ray.plugins import Kind, Plugin, offering
 from mammo_ray.settings import Arm, EpochSize, Range, Search, Stage, Study
 from mammo_ray.studies.cohort import Cohort, Partition
 from mammo_ray.studies.loading import changed_stage
@@ -201,10 +201,13 @@ class _ChainBuilder:
                 "Train at least 1, or give start_from a model with the same input and head, and an arm of "
                 "one stage, such as mstl's control."
             )
-        offered = (("network", stage.network.backbone), ("task", stage.task), ("loss", stage.training.loss))
-        plugins = tuple(
-            dict.fromkeys(filter(None, (offering(self.cohort.plugins, *each) for each in offered)))
-        )
+        used: dict[Kind, str] = {
+            "network": stage.network.backbone,
+            "task": stage.task,
+            "loss": stage.training.loss,
+        }
+        offered = (offering(self.cohort.plugins, kind, name) for kind, name in used.items())
+        plugins = tuple(dict.fromkeys(filter(None, offered)))
         name = digest(
             ARITHMETIC_VERSION,
             # Without defaults, so that a later release's new settings do not retrain finished fits.

@@ -42,7 +42,7 @@ class FitSummary(BaseModel):
 
 
 class Candidate(BaseModel):
-    """One draw of a search in one fold, as it stood at the last cut that it reached."""
+    """One draw of a search in one fold, as it stood at the last rung that it reached."""
 
     name: str
     member: int

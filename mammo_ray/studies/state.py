@@ -21,7 +21,7 @@ class Trial:
 
     fits: tuple[Fit, ...]
     stop_epoch: int | None = None
-    """A search's next cut."""
+    """A search's next rung."""
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -68,7 +68,7 @@ class StudyState:
         return fit.key in self._done
 
     def survivors(self, member: Member) -> tuple[list[Fit], int | None]:
-        """The candidates still in a member's search, and the cut that they have yet to reach."""
+        """The candidates still in a member's search, and the rung that they have yet to reach."""
         fits = list(member.candidates)
         for epoch, keep in member.rungs:
             rungs = [self.rung(fit, epoch) for fit in fits]

@@ -1,4 +1,4 @@
-"""One worker's component in a trial: resume, train, save, score. It needs no Ray."""
+"""One worker's part in a trial: resume, train, save, score. It needs no Ray."""
 
 import time
 import uuid

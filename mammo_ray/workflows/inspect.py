@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from mammo_ray.datasets.store import CARD, StoredDataset, open_dataset
+from mammo_ray.datasets.store import CARD, FORMAT_1_NOTE, StoredDataset, open_dataset
 from mammo_ray.errors import UserError
 from mammo_ray.ingestion.problems import counted
 from mammo_ray.storage import Location, LocationLike
@@ -48,7 +48,7 @@ def summary(dataset: StoredDataset) -> str:
         ", ".join(
             f"{count:,} {name} ({count / counts.samples:.0%})" for name, count in counts.by_class.items()
         ),
-        *(f"Note: {note}" for note in card.notes),
+        *(f"Note: {note}" for note in [*card.notes, *[FORMAT_1_NOTE] * (card.format == 1)]),
     ]
     reasons = Counter(exclusion.reason for exclusion in card.excluded)
     return "\n".join(

@@ -170,13 +170,14 @@ def test_a_fault_mid_fit_repeats_no_saved_epoch_and_changes_no_prediction(site, 
 def test_a_failed_fit_leaves_the_others_and_the_same_command_completes_the_run(site, phantom_data):
     out, data = BUCKET / "runs/failed", DATA | {"cells": BUCKET / "datasets/damaged"}
     site.upload(phantom_data["cells"], data["cells"])
-    site.call(Location.write_bytes, site.call(Location.files, data["cells"] / "cell")[0], b"not parquet")
-    changes = SMALL | {"resources.retries": 0}
+    shard, changes = site.call(Location.files, data["cells"] / "cell")[0], SMALL
+    # Of the right size, so that only reading it shows the damage.
+    site.call(Location.write_bytes, shard, bytes(site.call(Location.size, shard)))
 
     status, log = site.outcome(submit(site, out, changes, data))
     assert status == 1
     assert "exit code 1" in log
-    assert re.search("mstl-cells-shared: .*[Pp]arquet", log), log
+    assert f"mstl-cells-shared: {shard} is missing or damaged" in log, log
     assert "mstl-mammograms-fold0: not started" in log
     assert set(scored_once(site, out)["arm"]) == {"control"}
     finished = fit_records(site, out)

@@ -1,6 +1,6 @@
 """What earlier releases stored still opens. Each numbered folder was written by that format and never changes.
 
-1/ holds 12 phantom patients, one fold of `mstl`'s control arm on a tiny network, that run's model, and the scores
+Each holds 12 phantom patients, one fold of `mstl`'s control arm on a tiny network, that run's model, and the scores
 that the model gave. The run's report, logs and second copy of the model were removed.
 """
 
@@ -14,7 +14,9 @@ import pytest
 
 import mammo_ray
 from mammo_ray.datasets.store import open_dataset
+from mammo_ray.ingestion.phantoms import write_phantom_mammograms
 from mammo_ray.settings import Stage
+from mammo_ray.storage import Location
 from mammo_ray.workflows.inspect import inspect
 from mammo_ray.workflows.report import report
 
@@ -32,7 +34,8 @@ def test_the_dataset_opens_with_all_its_pictures(sample):
         len(dataset.read_pictures("roi", dataset.samples["sample_id"])) == dataset.card.counts.samples == 24
     )
     assert len(dataset.read_pictures("image", dataset.samples["image_id"])) == 24
-    assert "12 patients" in inspect(sample / "dataset")
+    described = inspect(sample / "dataset")
+    assert "12 patients" in described and ("Ingest it again" in described) == (dataset.card.format == 1)
 
 
 def test_the_model_gives_its_scores_and_knows_what_it_saw(sample):
@@ -41,6 +44,16 @@ def test_the_model_gives_its_scores_and_knows_what_it_saw(sample):
     np.testing.assert_allclose(scores["score"], expected["score"], atol=1e-4)
     assert expected["score"].std() > 0.005
     assert scores["seen_in_training"].tolist() == expected["seen_in_training"].tolist()
+
+
+def test_the_model_gives_the_same_scores_from_the_original_files(sample, tmp_path):
+    manifest = write_phantom_mammograms(Location.of(tmp_path / "files"), 12)
+    table, expected = pd.read_csv(manifest.path), pd.read_csv(sample / "scores.csv")
+    table = table.assign(image=[tmp_path / "files" / image for image in table["image"]])
+    for known_by in (table, table.drop(columns="patient_id")):
+        scores = mammo_ray.load_model(sample / "model").predict(known_by)
+        np.testing.assert_allclose(scores["score"], expected["score"], atol=1e-4)
+        assert scores["seen_in_training"].tolist() == expected["seen_in_training"].tolist()
 
 
 def test_the_run_gives_its_report_and_continues_without_training(sample, run_here):

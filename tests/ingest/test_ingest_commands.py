@@ -4,6 +4,7 @@ from unittest import mock
 
 import cv2
 import pytest
+import ray.data
 from sample_files import ingest_rows, mammogram, real_data, write_image, write_rows, write_table
 
 from mammo_ray.cli import main
@@ -26,6 +27,8 @@ def test_ray_stores_what_a_single_process_does(tmp_path, capsys):
     manifest = write_phantom_mammograms(Location.of(tmp_path / "phantoms"), patients=6)
     with ray_session():
         assert exit_status("ingest", "manifest", manifest, tmp_path / "on-ray", "--source", "here") == 0
+        breasts = ray.data.read_parquet(str(tmp_path / "on-ray/image")).take_all()
+        assert [len(row["lesions"]) for row in breasts] == [1] * 12
         with pytest.raises(IncompleteRunError, match=r"FileNotFoundError.*same command"):
             list(map_batches(os.stat, [tmp_path / "gone"], "Failing"))
     assert "6 patients, 12 images" in capsys.readouterr().out

@@ -11,6 +11,6 @@ set:
   stages.cells.training.passes: {samples: 144}
   training.learning_rate: 0.003
   test_views: 1
-  epochs: 12
+  epochs: 13
 
 split: {folds: 3, validation: 0.25}
