@@ -52,14 +52,19 @@ def _clear_if_abandoned(folder: Path, wait: bool) -> None:
             _clear(folder)
 
 
+def _belongs(process: psutil.Process, folder: Path) -> bool:
+    """Ray's services name the folder in their arguments. Its agents and workers hide those, but log there."""
+    arguments, session = process.cmdline(), f"{folder}/session_"
+    if arguments and arguments[0].startswith("ray::"):
+        return any(file.path.startswith(session) for file in process.open_files())
+    return any(each.startswith("--") and f"={session}" in each for each in arguments)
+
+
 def _clear(folder: Path) -> None:
-    """Ray's services name the folder in their arguments, and its workers are their children."""
     started: set[psutil.Process] = set()
-    for process in psutil.process_iter(["cmdline"]):
-        if any(
-            each.startswith("--") and f"={folder}/session_" in each for each in process.info["cmdline"] or []
-        ):
-            with suppress(psutil.Error):
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if _belongs(process, folder):
                 started |= {process, *process.children(recursive=True)}
     for process in started:
         with suppress(psutil.Error):

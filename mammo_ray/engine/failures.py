@@ -1,15 +1,18 @@
-"""Ray's errors, in one line each."""
+"""Ray's errors, in one line each, and which of them no retry can mend."""
 
 import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from ray.data.exceptions import ExecutionTimeoutError
 from ray.exceptions import RayError
+from ray.train import UserCallback
 
-from mammo_ray.errors import IncompleteRunError
+from mammo_ray.errors import DamagedFileError, IncompleteRunError, NoRoomError
 
+OUT_OF_MEMORY = "the GPU ran out of memory"
 _EXCEPTION_NOT_RAYS = re.compile(r"^(?!ray\.)(?:\w+\.)*[A-Z]\w+: .+", re.MULTILINE)
 
 
@@ -31,3 +34,17 @@ def stopping_plainly(work: str, remedy: str) -> Iterator[None]:
         raise IncompleteRunError(f"{work} stopped: {cause}. {remedy}") from error
     except RayError as error:
         raise IncompleteRunError(f"{work} stopped ({cause_of(error)}). {remedy}") from error
+
+
+class StopWhenHopeless(UserCallback):
+    """A second try mends neither a full card or disk nor a damaged file. A callback's error stops the retries.
+
+    Train's controller imports this module, which must therefore not import torch.
+    """
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        for error in worker_exceptions.values():
+            if any(
+                words in str(error) for words in (OUT_OF_MEMORY, NoRoomError.WORDS, DamagedFileError.WORDS)
+            ):
+                raise RuntimeError(cause_of(error))

@@ -24,7 +24,12 @@ HEAD_RESOURCE = "node:__internal_head__"
 @contextmanager
 def configured(variables: dict[str, str]) -> Iterator[None]:
     """Ray reads some variables only when it is imported, which the user's program may have done already."""
-    constants, reload = ray._private.ray_constants, ray._raylet.Config.initialize  # type: ignore[attr-defined]
+    constants = ray._private.ray_constants
+
+    def reload() -> None:
+        ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # type: ignore[attr-defined]
+
     imported = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "ENABLE_RAY_CLUSTER",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
@@ -34,10 +39,10 @@ def configured(variables: dict[str, str]) -> Iterator[None]:
     }
     try:
         with environment(variables), attributes(constants, **switches):
-            reload("")
+            reload()
             yield
     finally:
-        reload("")
+        reload()
 
 
 def start_in(scratch: Path, watched: bool, **options: Any) -> Any:

@@ -9,19 +9,18 @@ from typing import Any
 import ray.data
 import ray.train
 import ray.tune
-from ray.train import FailureConfig, RunConfig, UserCallback
+from ray.train import FailureConfig, RunConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.tune.integration.ray_train import TuneReportCallback
 
 from mammo_ray.engine import ray_internals
 from mammo_ray.engine.dashboards import trial_metrics
-from mammo_ray.engine.failures import cause_of
+from mammo_ray.engine.failures import OUT_OF_MEMORY, StopWhenHopeless, cause_of
 from mammo_ray.engine.heartbeat import Assignment
 from mammo_ray.engine.pipelines import only_pictures
 from mammo_ray.engine.placement import Placement
 from mammo_ray.engine.rendezvous import FileRendezvous
-from mammo_ray.engine.worker import DATASET, OUT_OF_MEMORY, Worker
-from mammo_ray.errors import DamagedFileError, NoRoomError
+from mammo_ray.engine.worker import DATASET, Worker
 from mammo_ray.settings import Resources
 from mammo_ray.storage import Location
 from mammo_ray.studies.fit_store import FitStore
@@ -49,17 +48,6 @@ class Shared:
     embedded: bool
     logs: Location
     heartbeat: Any
-
-
-class _StopWhenHopeless(UserCallback):
-    """A second try mends neither a full card or disk nor a damaged file. A callback's error stops the retries."""
-
-    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        for error in worker_exceptions.values():
-            if any(
-                words in str(error) for words in (OUT_OF_MEMORY, NoRoomError.WORDS, DamagedFileError.WORDS)
-            ):
-                raise RuntimeError(cause_of(error))
 
 
 class FitFailedError(Exception):
@@ -90,7 +78,7 @@ def _trainer(name: str, trial: Trial, assignment: Assignment, shared: Shared) ->
     backend = "nccl" if placement.gpu else "gloo"
     one_machine = shared.embedded or resources.workers == 1
     meeting: Any = FileRendezvous(backend) if one_machine else TorchConfig(backend)
-    callbacks: list[Any] = [TuneReportCallback(), _StopWhenHopeless()]
+    callbacks: list[Any] = [TuneReportCallback(), StopWhenHopeless()]
     # Train counts each minute without a machine as a controller failure. The monitor limits that wait.
     failures = FailureConfig(max_failures=resources.retries, controller_failure_limit=-1)  # type: ignore[call-arg]
     dataset = shared.datasets[trial.fits[0].key]

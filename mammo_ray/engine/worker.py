@@ -13,6 +13,7 @@ import ray.train.torch
 import torch
 
 from mammo_ray.engine.dashboards import trial_metrics
+from mammo_ray.engine.failures import OUT_OF_MEMORY
 from mammo_ray.settings import Resources
 from mammo_ray.studies.disk_cache import DiskCache
 from mammo_ray.studies.fit_store import FitStore
@@ -21,7 +22,6 @@ from mammo_ray.studies.state import Trial
 from mammo_ray.training.history import Epoch
 
 DATASET = "pictures"
-OUT_OF_MEMORY = "the GPU ran out of memory"
 _POST_SECONDS = 1
 
 
@@ -55,7 +55,7 @@ class Worker:
             hooks = self._alive, self._report
             TrialRunner(self.trial, self.store, self.resources, cache, device, distributed, *hooks).run()
         except torch.OutOfMemoryError as error:
-            raise MemoryError(OUT_OF_MEMORY) from error
+            raise MemoryError(f"{OUT_OF_MEMORY}: {' '.join(str(error).split())}") from error
         finally:
             faulthandler.cancel_dump_traceback_later()
 

@@ -52,7 +52,10 @@ class Tissue:
         columns = slice(max(0, math.floor((x - box.w / 4) * scale_x)), math.ceil((x + box.w / 4) * scale_x))
         # A box that fills much of its picture is that of a bare crop, whose dark parts are not air.
         is_crop = box.w * box.h > math.prod(self.source_shape) / 4
-        if not (is_crop or self.breast[rows, columns].any()):
+        # A dense mass in fat that has faded to black can pass for a marker, but it is no air.
+        middle = self.small[rows, columns]
+        is_solid = middle.size and middle.min() > self.intensity * WHITE
+        if not (is_crop or is_solid or self.breast[rows, columns].any()):
             raise ImageError(
                 f"the lesion at x {box.x:.0f}, y {box.y:.0f} lies in the black background. Check its position: "
                 "x runs right and y down from the top left, and the picture must not have been mirrored since."

@@ -154,9 +154,7 @@ def assign(node: Any, path: list[str], value: Any, key: str) -> None:
     elif not isinstance(node, dict):
         raise UserError(f"{key}: the setting before {step!r} is a single value.")
     if len(path) == 1:
-        # `training: {epochs: 5}` changes the epochs and keeps the rest of the recipe.
-        is_section = isinstance(node, dict) and step in Stage.model_fields
-        node[step] = _merged(node.get(step), value) if is_section else value
+        node[step] = value
         return
     if isinstance(node, dict) and node.get(step) is None:
         node[step] = {}

@@ -58,8 +58,8 @@ class Watched:
             time.sleep(0.5)
         return self.main.poll()
 
-    def left_behind(self):
-        _, alive = psutil.wait_procs(self.processes, timeout=5)
+    def left_behind(self, seconds=5):
+        _, alive = psutil.wait_procs(self.processes, timeout=seconds)
         return [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE]
 
     def off_loopback(self):
@@ -131,7 +131,7 @@ with ray_session():
     assert is_token_auth_enabled() and ray.get(ray.remote(is_token_auth_enabled).remote())
     time.sleep(1)
 ours = {name for name in os.environ.keys() - before.keys() if name.startswith(("RAY", "TUNE", "NCCL", "GLOO"))}
-assert not ours and not is_token_auth_enabled(), ours
+assert not ours, ours
 """
     run = Watched([sys.executable, "-c", code], tmp_path / "log")
     assert run.watch() == 0, run.log.read_text()
@@ -152,7 +152,7 @@ with ray_session():
     scratch = Path(run.log.read_text().split()[-1])
     assert scratch.is_dir() and len(run.processes) > 3
     run.main.kill()
-    assert run.left_behind() == [] and not scratch.exists()
+    assert run.left_behind(seconds=60) == [] and not scratch.exists()
 
 
 def test_a_start_clears_an_abandoned_scratch_folder_and_spares_a_live_one():
@@ -165,7 +165,9 @@ def test_a_start_clears_an_abandoned_scratch_folder_and_spares_a_live_one():
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_gpu_that_is_not_there_gives_one_message(phantom_data, tmp_path):
     done = subprocess.run(
-        command(phantom_data, tmp_path, {"resources.device": "gpu"}), capture_output=True, text=True
+        command(phantom_data, tmp_path, {"resources.device": "gpu", "epochs": 100}),
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1

@@ -114,7 +114,8 @@ def test_each_collections_page(page, tmp_path):
 
 def test_no_page_and_no_format_is_left_out(capsys):
     pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md") if steps(page)}
-    assert pages <= set(IN_ORDER)
+    # tests/plugins follows that page.
+    assert pages <= {*IN_ORDER, "docs/extending.md"}
     with pytest.raises(SystemExit):
         main(["ingest", "--help"])
     shown = "".join(capsys.readouterr().out.split())
