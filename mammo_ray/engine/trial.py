@@ -116,6 +116,9 @@ def _reason(error: Exception, resources: Resources) -> str:
         if resources.fits_per_gpu > 1:
             remedy = "Lower resources.fits_per_gpu"
         return f"{OUT_OF_MEMORY}, so it was not retried. {remedy}."
+    # This is how the message of `StopWhenHopeless` arrives.
+    if stopped := str(getattr(error, "controller_failure", "")):
+        return stopped.splitlines()[0]
     first = next(iter(getattr(error, "worker_failures", {}).values()), error)
     if ray_internals.is_lost_worker(first):
         return f"its worker was killed, lost its node, or made no step for {resources.wait_minutes:g} minutes"
