@@ -45,7 +45,7 @@ def _checked(fit: Fit) -> Backbone:
     # This raises for a loss or class weights that the task cannot use.
     _ = fit.task().log_odds_bias
     if fit.initial and stage.network.weights:
-        _with_checkpoint(fit)
+        return _with_checkpoint(fit)
     if fit.plugins:
         return _tried(fit)
     try:
